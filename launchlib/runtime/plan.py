@@ -39,6 +39,7 @@ class Plan:
         "_packer",
         "_scope",
         "_window",
+        "_window_address",
         "holds_resources",
         "params",
         "shortcut",
@@ -50,9 +51,14 @@ class Plan:
     ) -> None:
         self._scope = scope
         self._packer = packer
-        self.params = params
+        self.params = resolved = params
+        self._window = window = find_attribute(params, AccessPolicyWindow)
         try:
-            resolved = _with_window_address(scope, params)
+            if window:
+                placed = _placed(window, Uses(scope, NO_ORDERING))
+                self._window_address = placed.array
+                attributes = [placed if each is window else each for each in params.attributes]
+                resolved = replace(params, attributes=tuple(attributes))
             check_parameter_bytes(sum(packer.sizes), scope.device)
             self.unchecked = check_launch(
                 resolved, scope.device, function.resources, function, scope.backend.highest_priority
@@ -62,7 +68,6 @@ class Plan:
         self._launcher = function.prepare(resolved, packer.sizes)
         events = [each.event for each in params.attributes if isinstance(each, EventAttribute)]
         self._events = [each for each in events if isinstance(each, Event)]
-        self._window = window = find_attribute(params, AccessPolicyWindow)
         self._needs_capture = bool(find_attribute(params, DeviceUpdatableKernelNode))
         # Those events exist to start a dependent kernel early, which an added wait would undo.
         self._marks_writes = not events
@@ -92,7 +97,7 @@ class Plan:
                 f"{self._packer.signature.kernel}: DeviceUpdatableKernelNode applies to a graph's "
                 "launches. Launch inside `with stream.capture() as graph:`, or leave it out."
             )
-        queue = stream._open()
+        queue, _events = stream._open(), self._open_events()
         uses = Uses(self._scope, queue.value)
         packed = self._pack(arguments, uses)
         stream._await_producers(uses)
@@ -106,7 +111,7 @@ class Plan:
     def _record_in(
         self, capture: Capture, loaded: Handle, stream: Stream, arguments: Sequence[object]
     ) -> None:
-        queue = stream._open()
+        queue, _events = stream._open(), self._open_events()
         # Producers are waited for at each replay.
         uses = Uses(self._scope, NO_ORDERING)
         packed = self._pack(arguments, uses)
@@ -123,11 +128,18 @@ class Plan:
         if hooks.launched or self._scope.dry_run:
             capture.recording.records.append(self._describe(arguments))
 
+    def _open_events(self) -> list[Handle]:
+        return [event._open() for event in self._events]
+
     def _pack(self, arguments: Sequence[object], uses: Uses) -> bytes:
-        for event in self._events:
-            event._open()
         if self._window:
-            use_array(self._window.array, uses, writes=False)
+            try:
+                if _placed(self._window, uses).array != self._window_address:
+                    raise LaunchConfigError(
+                        "AccessPolicyWindow's array has moved since bind(). Bind the kernel again."
+                    )
+            except LaunchConfigError as error:
+                raise LaunchConfigError(f"{self._packer.signature.kernel}: {error}") from None
         return self._packer.pack(arguments, uses)
 
     def _describe(self, arguments: Sequence[object]) -> LaunchRecord:
@@ -140,12 +152,10 @@ class Plan:
         )
 
 
-def _with_window_address(scope: Scope, params: LaunchParams) -> LaunchParams:
-    window = find_attribute(params, AccessPolicyWindow)
-    if window is None:
-        return params
+def _placed(window: AccessPolicyWindow, uses: Uses) -> AccessPolicyWindow:
+    """`window` with an address and a size, as the backend takes it."""
     try:
-        view = use_array(window.array, Uses(scope, NO_ORDERING), writes=False)
+        view = use_array(window.array, uses, writes=False)
         if view is None or not view.contiguous or not view.nbytes:
             raise Refusal(describe(window.array), "Pass a contiguous device array with data in it.")
     except Refusal as refusal:
@@ -157,7 +167,4 @@ def _with_window_address(scope: Scope, params: LaunchParams) -> LaunchParams:
             f"AccessPolicyWindow.num_bytes is {window.num_bytes:,}; the array has "
             f"{view.nbytes:,}. Leave it out to cover the whole array."
         )
-    placed = replace(window, array=view.address, num_bytes=window.num_bytes or view.nbytes)
-    return replace(
-        params, attributes=tuple(placed if each is window else each for each in params.attributes)
-    )
+    return replace(window, array=view.address, num_bytes=window.num_bytes or view.nbytes)

@@ -70,10 +70,11 @@ class Stream(Resource):
                 "a wait cannot cross the edge of a capture. Record and wait inside one `with` "
                 "block, or order the stream on which you call graph.launch()."
             )
+        awaited = earlier._open() if isinstance(earlier, Resource) else Handle(earlier.handle)
         if isinstance(earlier, Stream):
-            order_streams(self._scope, earlier.handle, handle.value)
+            order_streams(self._scope, awaited.value, handle.value)
         else:
-            self._scope.backend.wait_for_event(handle.value, earlier.handle)
+            self._scope.backend.wait_for_event(handle.value, awaited.value)
         if capture:
             capture.join(self)
 
@@ -164,6 +165,7 @@ def resolve_stream(scope: Scope, stream: object) -> Stream:
             f"the stream belongs to a dry run, and this would really run on {scope.device.name}. "
             "Make the stream in the same context, with ctx.stream()."
         )
+    _of_another_context = stream._open() if type(stream) is Stream else None
     value = 0 if stream is None else _handle_of(stream)
     value = 0 if value == LEGACY_STREAM else value
     recent = scope.recent_streams.get(not value)

@@ -6,6 +6,7 @@ import os
 
 import numpy as np
 import pytest
+from foreign import Tensor
 from kernels import SAXPY
 
 import launchlib as ll
@@ -85,6 +86,74 @@ def close_an_exported_array():
 def test_exported_memory_lives_until_its_consumer_lets_go(standin):
     calls = standin.call(close_an_exported_array).calls_to("cuStreamQuery", "cuMemFree")
     assert [call["call"] for call in calls] == ["cuStreamQuery", "cuMemFree"]
+
+
+def close_during_a_call(case):
+    """Closes something just before the driver sees its handle, as another thread might."""
+    ctx = ll.Context()
+    backend, stream, x = ctx._scope.backend, ctx.stream(), ctx.zeros(4, "f4")
+    closed = ctx.event(timing=False) if "event" in case else ll.Context().stream()
+
+    def close_before(name):
+        method = getattr(backend, name)
+        setattr(backend, name, lambda *args: (closed.close(), method(*args))[1])
+
+    class ClosingArgument:
+        def __kernel_arg__(self):
+            closed.close()
+            return 1.0
+
+    if case == "launch with event":
+        params = ll.LaunchParams(1, 4, attributes=ll.attributes.LaunchCompletionEvent(closed))
+        run = ctx.compile(SAXPY).kernel("saxpy").bind(params, stream)
+        run(1.0, x, x, x, 4)
+        run(ClosingArgument(), x, x, x, 4)
+    elif case == "borrow stream":
+        close_before("owns_stream")
+        with pytest.raises(ll.ClosedError):
+            stream.wait(closed)
+    else:
+        close_before("wait_for_event" if "event" in case else "record_event")
+        stream.wait(closed)
+    assert closed.closed
+
+
+@pytest.mark.parametrize(
+    ("case", "use", "release"),
+    [
+        ("launch with event", "cuLaunchKernelEx", "cuEventDestroy"),
+        ("wait for event", "cuStreamWaitEvent", "cuEventDestroy"),
+        ("wait for stream", "cuEventRecord", "cuStreamDestroy"),
+        ("borrow stream", "cuStreamGetCtx", "cuStreamDestroy"),
+    ],
+)
+def test_closing_frees_nothing_under_a_call_in_progress(standin, case, use, release):
+    calls = [
+        call["call"] for call in standin.call(close_during_a_call, case).calls_to(use, release)
+    ]
+    assert {use, release} == set(calls)
+    assert use not in calls[calls.index(release) :]
+
+
+@pytest.mark.parametrize(
+    ("change", "complaint"),
+    [
+        (lambda host: host[::2], "got a foreign.Tensor. Pass a contiguous"),
+        (lambda host: host.copy(), "has moved since bind"),
+        (lambda host: host[:2], "num_bytes is 16; the array has 8"),
+        (lambda host: None, "cannot be exported"),
+    ],
+)
+def test_a_window_whose_array_has_changed_since_bind_is_refused(change, complaint):
+    with ll.Context.dry_run("h100") as ctx:
+        x, tensor = ctx.zeros(4, "f4"), Tensor(host := np.zeros(8, "f4"))
+        window = ll.attributes.AccessPolicyWindow(tensor, num_bytes=16)
+        run = ctx.compile(SAXPY).kernel("saxpy").bind(ll.LaunchParams(1, 4, attributes=window))
+        run(1.0, x, x, x, 4)
+        tensor.host = change(host)
+        with pytest.raises(ll.LaunchConfigError, match=f"^saxpy: AccessPolicyWindow.*{complaint}"):
+            run(1.0, x, x, x, 4)
+        assert len(ctx.launches) == 1
 
 
 def nest_contexts():
