@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 from launchlib import ComputeCapability, CudaVersion, DeviceInfo, Feature, System
 from launchlib.capability.architecture import Target
+from launchlib.capability.text import plural
 from pytest_gpulaunch.sizes import Size
 
 
@@ -125,7 +126,7 @@ class DeviceCount(Requirement):
     count: int
 
     def __str__(self) -> str:
-        return "1 GPU" if self.count == 1 else f"{self.count} GPUs"
+        return plural(self.count, "GPU")
 
     def why_not(self, device: DeviceInfo, system: System) -> str | None:
         visible = len(system.devices)

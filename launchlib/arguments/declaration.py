@@ -14,6 +14,7 @@ from launchlib.arguments.types import (
     pointer_to,
 )
 from launchlib.capability.names import nearest
+from launchlib.capability.text import plural
 from launchlib.errors import KernelArgumentError
 
 _TOKEN = re.compile(r"(?:::)?[A-Za-z_]\w*(?:::[A-Za-z_]\w*)*|\d\w*|::|\S")
@@ -51,7 +52,7 @@ def declare(text: str, found: Signature) -> Signature:
         written = _split(text)
         declared = [_parse(tokens) for tokens in written]
         if len(declared) != len(found):
-            has = f"{len(declared)} parameter{'s' * (len(declared) != 1)}"
+            has = plural(len(declared), "parameter")
             raise ValueError(f"it has {has}, and the kernel is {found}")
         names = [each.name for each in declared if each.name]
         if repeated := next((name for name in names if names.count(name) > 1), None):

@@ -13,6 +13,7 @@ from launchlib.arguments.signature import Signature
 from launchlib.arguments.tensor_map import TensorMap
 from launchlib.arguments.types import POINTER_SIZE, VOID, CType, Kind, pointer_to
 from launchlib.capability.names import suggest
+from launchlib.capability.text import plural
 from launchlib.errors import ClosedError, KernelArgumentError
 
 _MOST_INDIRECTIONS = 8
@@ -124,8 +125,7 @@ class Packer:
         else:
             remedy = f"Remove argument {count + 1}" + (" onward." if given - count > 1 else ".")
         return KernelArgumentError(
-            f"{self.signature} takes {count} argument{'s' * (count != 1)}, but got {given}. "
-            + remedy
+            f"{self.signature} takes {plural(count, 'argument')}, but got {given}. {remedy}"
         )
 
 

@@ -4,6 +4,8 @@ import enum
 from dataclasses import dataclass, replace
 from typing import final
 
+from launchlib.capability.text import plural
+
 POINTER_SIZE = 8
 
 
@@ -113,4 +115,4 @@ def pointer_to(pointee: CType, name: str, writable: bool | None) -> CType:
 
 
 def unknown(size: int) -> CType:
-    return CType(f"<{size} byte{'s' * (size != 1)}>", Kind.UNKNOWN, size)
+    return CType(f"<{plural(size, 'byte')}>", Kind.UNKNOWN, size)

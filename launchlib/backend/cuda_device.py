@@ -11,7 +11,7 @@ from launchlib.arguments.views import HOST
 from launchlib.backend.cuda_function import CudaFunction
 from launchlib.backend.cuda_tensor_map import encode_tiled
 from launchlib.backend.describe import describe_device
-from launchlib.backend.driver import call, driver_error, entry_point, load_driver
+from launchlib.backend.driver import CAPTURE_IMPLICIT, call, driver_error, entry_point, load_driver
 from launchlib.backend.handle import Handle
 from launchlib.backend.primary import PrimaryContext
 from launchlib.backend.protocol import Function
@@ -20,7 +20,6 @@ from launchlib.config.tensor_map import Tiling
 from launchlib.errors import CompileError, DriverError, FeatureNotSupportedError, OutOfMemoryError
 
 _NOT_READY = 600
-_CAPTURE_IMPLICIT = 906
 _UNSUPPORTED_PTX = 222
 _BAD_IMAGE_CODES = {200, 209, 218, _UNSUPPORTED_PTX, 300}
 _JIT_LOG_BYTES = 16384
@@ -35,8 +34,8 @@ class CudaBackend:
         self._cu = load_driver()
         self.device = describe_device(ordinal)
         self.ordinal = ordinal
-        self._context = PrimaryContext(ordinal)
-        self._call, self._own = self._context.call, self._context.own
+        self.context = PrimaryContext(ordinal)
+        self._call, self._own = self.context.call, self.context.own
         self.highest_priority: int | None = self._call(self._cu.cuCtxGetStreamPriorityRange)[1]
         # Copies have a stream of their own, so that they neither wait for kernels nor delay them.
         self._copies = self.create_stream(non_blocking=True, priority=0)
@@ -44,7 +43,7 @@ class CudaBackend:
     @contextlib.contextmanager
     def current(self) -> Iterator[None]:
         previous = call(self._cu.cuCtxGetCurrent)
-        call(self._cu.cuCtxSetCurrent, self._context.handle)
+        call(self._cu.cuCtxSetCurrent, self.context.handle)
         try:
             yield
         finally:
@@ -75,7 +74,7 @@ class CudaBackend:
         return self._own(stream, self._cu.cuStreamDestroy)
 
     def owns_stream(self, stream: int) -> bool:
-        return int(self._call(self._cu.cuStreamGetCtx, stream)) == int(self._context.handle)
+        return int(self._call(self._cu.cuStreamGetCtx, stream)) == int(self.context.handle)
 
     def synchronize_stream(self, stream: int) -> None:
         self._call(self._cu.cuStreamSynchronize, stream)
@@ -84,7 +83,7 @@ class CudaBackend:
         return self._is_ready(self._cu.cuStreamQuery, stream)
 
     def _is_ready(self, query: Callable[..., Any], handle: int) -> bool:
-        return self._context.status(query, handle, allowed=_NOT_READY) == 0
+        return self.context.status(query, handle, allowed=_NOT_READY) == 0
 
     def wait_for_event(self, stream: int, event: int) -> None:
         self._call(self._cu.cuStreamWaitEvent, stream, event, 0)
@@ -114,7 +113,7 @@ class CudaBackend:
         try:
             return bool(self._call(self._cu.cuStreamIsCapturing, stream))
         except DriverError as error:
-            if error.code != _CAPTURE_IMPLICIT:
+            if error.code != CAPTURE_IMPLICIT:
                 raise
             return True
 
@@ -143,9 +142,11 @@ class CudaBackend:
             # The bindings raise OverflowError for a size beyond size_t.
             address = self._call(self._cu.cuMemAlloc, min(nbytes, 2**62))
         except OutOfMemoryError:
-            free, total = self._call(self._cu.cuMemGetInfo)
-            raise OutOfMemoryError.of(nbytes, self.device.name, free, total) from None
+            raise self.out_of_memory(nbytes) from None
         return self._own(address, self._cu.cuMemFree, idle_first=True)
+
+    def out_of_memory(self, nbytes: int) -> OutOfMemoryError:
+        return OutOfMemoryError.of(nbytes, self.device.name, *self._call(self._cu.cuMemGetInfo))
 
     def _copy(self, function: Callable[..., Any], *args: int) -> None:
         self._call(function, *args, self._copies.value)
@@ -166,7 +167,7 @@ class CudaBackend:
         return host
 
     def encode_tensor_map(self, tiling: Tiling) -> bytes:
-        return encode_tiled(self._context, tiling)
+        return encode_tiled(self.context, tiling)
 
     def load_module(self, image: Image) -> Handle:
         option, log = self._cu.CUjit_option, bytearray(_JIT_LOG_BYTES)
@@ -201,4 +202,4 @@ class CudaBackend:
 
     def function(self, module: int, symbol: str, entry: Entry | None) -> Function:
         handle = self._call(self._cu.cuModuleGetFunction, module, symbol.encode())
-        return CudaFunction(self._context, self.device, handle, entry)
+        return CudaFunction(self.context, self.device, handle, entry)

@@ -10,6 +10,8 @@ from launchlib.backend import problems
 from launchlib.capability.version import CudaVersion
 from launchlib.errors import DriverError, DriverUnavailableError, OutOfMemoryError
 
+CAPTURE_IMPLICIT = 906
+"""The default stream was touched while a stream that is ordered with it is being captured."""
 _OUT_OF_MEMORY = 2
 _NOT_INITIALIZED = 3
 

@@ -5,10 +5,8 @@ from collections.abc import Callable
 from typing import Any, final
 
 from launchlib.backend import driver
-from launchlib.backend.driver import call, load_driver
+from launchlib.backend.driver import CAPTURE_IMPLICIT, call, load_driver
 from launchlib.errors import DriverError
-
-_CAPTURE_IMPLICIT = 906
 
 
 @final
@@ -71,7 +69,7 @@ class LiveContexts:
     def _wait(self, capturing: Callable[[], bool]) -> None:
         # Waiting for a context would break a graph capture that is open in it. The default stream
         # tells of captures on the streams that are ordered with it, and the caller of others.
-        if self._cu.cuStreamIsCapturing(0)[0] != _CAPTURE_IMPLICIT and not capturing():
+        if self._cu.cuStreamIsCapturing(0)[0] != CAPTURE_IMPLICIT and not capturing():
             _raise_if_sticky("cuCtxSynchronize", self._cu.cuCtxSynchronize()[0])
 
     def _wait_for_primary(self, ordinal: int, capturing: Callable[[], bool]) -> None:

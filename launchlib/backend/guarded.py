@@ -13,8 +13,10 @@ from typing import final
 import numpy as np
 
 from launchlib.backend.cuda_device import CudaBackend
+from launchlib.backend.driver import load_driver
 from launchlib.backend.handle import Handle
 from launchlib.capability.feature import Feature
+from launchlib.config.resources import round_up
 from launchlib.errors import OutOfMemoryError
 
 POISON = 0xFF
@@ -35,7 +37,7 @@ class GuardedMemory:
         self.backend = backend
         self.nbytes = nbytes
         self._canary = next(_CANARIES)
-        aligned = _round_up(nbytes, _ALIGNMENT)
+        aligned = round_up(nbytes, _ALIGNMENT)
         if backend.device.supports(Feature.VIRTUAL_MEMORY_MANAGEMENT):
             self._memory, size = _map_between_holes(backend, aligned)
             self.address = self._memory.value + size - aligned
@@ -67,7 +69,7 @@ class GuardedMemory:
 
 def _map_between_holes(backend: CudaBackend, nbytes: int) -> tuple[Handle, int]:
     """At least `nbytes` with an unmapped page on each side, and how many bytes that came to."""
-    cu, call = backend._cu, backend._call
+    cu, call = load_driver(), backend.context.call
     kind, access = cu.CUmemAllocationProp(), cu.CUmemAccessDesc()
     kind.type = cu.CUmemAllocationType.CU_MEM_ALLOCATION_TYPE_PINNED
     access.flags = cu.CUmemAccess_flags.CU_MEM_ACCESS_FLAGS_PROT_READWRITE
@@ -76,7 +78,7 @@ def _map_between_holes(backend: CudaBackend, nbytes: int) -> tuple[Handle, int]:
         location.id = backend.ordinal
     smallest = cu.CUmemAllocationGranularity_flags.CU_MEM_ALLOC_GRANULARITY_MINIMUM
     page = call(cu.cuMemGetAllocationGranularity, kind, smallest)
-    size = _round_up(nbytes, page)
+    size = round_up(nbytes, page)
     # The driver calls an absurd size an invalid value, not a lack of memory.
     if size > backend.device.total_memory:
         raise _no_room(backend, size)
@@ -98,14 +100,10 @@ def _map_between_holes(backend: CudaBackend, nbytes: int) -> tuple[Handle, int]:
         release.close()
         return (0,)  # Success, in the form of a driver function.
 
-    return backend._own(start, unmap, idle_first=True), size
+    return backend.context.own(start, unmap, idle_first=True), size
 
 
 def _no_room(backend: CudaBackend, size: int) -> OutOfMemoryError:
-    error = OutOfMemoryError.of(size, backend.device.name, *backend._call(backend._cu.cuMemGetInfo))
+    error = backend.out_of_memory(size)
     error.add_note("A guarded array takes whole pages of device memory, however small it is.")
     return error
-
-
-def _round_up(nbytes: int, multiple: int) -> int:
-    return -(-nbytes // multiple) * multiple

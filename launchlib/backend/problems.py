@@ -43,13 +43,13 @@ _INIT_FAILURES = {
 
 def no_bindings(error: ImportError) -> str:
     if sys.platform == "darwin":
-        return "CUDA and cuda-python do not exist for macOS. Run GPU code on Linux or Windows."
+        return "CUDA and cuda-bindings do not exist for macOS. Run GPU code on Linux or Windows."
     # The real `cuda` is a namespace package, which has no file.
     shadow = getattr(sys.modules.get("cuda"), "__file__", None)
     if shadow:
-        return f"cuda-python is hidden by {shadow}. Rename that, or take its folder off sys.path."
+        return f"cuda-bindings is hidden by {shadow}. Rename that, or take its folder off sys.path."
     return (
-        f"cuda-python cannot be imported ({_one_line(error)}). "
+        f"cuda-bindings cannot be imported ({_one_line(error)}). "
         "Install it: pip install 'pytest-gpulaunch[cu13]', or [cu12] for a driver before 580."
     )
 
@@ -71,7 +71,7 @@ def driver_too_old(driver: CudaVersion, bindings: CudaVersion) -> str:
     if driver.major in _FIRST_DRIVER_RELEASE:
         remedy += f", or pip install 'pytest-gpulaunch[cu{driver.major}]'"
     return (
-        f"the driver is too old: it is {driver}, and cuda-python {bindings.number} needs "
+        f"the driver is too old: it is {driver}, and cuda-bindings {bindings.number} needs "
         f"CUDA {bindings.major}.0 or later. {remedy}."
     )
 
@@ -129,7 +129,7 @@ def probe_died(return_code: int, errors: str) -> str:
     last_words = "".join(f" ({line[:300]})" for line in errors.strip().splitlines()[-1:])
     return (
         f"the GPU probe {ending} before it answered{last_words}. "
-        "Check the driver with nvidia-smi, and cuda-python with pip check."
+        "Check the driver with nvidia-smi, and cuda-bindings with pip check."
     )
 
 

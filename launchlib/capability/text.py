@@ -1,4 +1,4 @@
-"""Showing other people's text in a terminal."""
+"""Text and counts, as a terminal shows them."""
 
 
 def one_line(text: str) -> str:

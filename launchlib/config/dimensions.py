@@ -1,12 +1,13 @@
 """Three-dimensional sizes, and their roles in a launch."""
 
+import itertools
 import reprlib
-from collections.abc import Iterable, Mapping, Set
+from collections.abc import Iterable
 from typing import ClassVar, Self, SupportsIndex, TypeAlias, final, overload
 
 from launchlib.capability.device import DeviceInfo
 from launchlib.capability.feature import Feature
-from launchlib.config.values import whole_number
+from launchlib.config.values import axes_of, is_single, whole_number
 from launchlib.errors import LaunchConfigError
 
 DimLike: TypeAlias = SupportsIndex | Iterable[SupportsIndex]
@@ -34,11 +35,7 @@ def _hold(what: str, value: int, attribute: str, device: DeviceInfo | None, reme
 
 
 def _axes(value: object, what: str) -> tuple[object, ...]:
-    if not isinstance(value, Iterable) or isinstance(value, Set | Mapping | str | bytes):
-        return (value,)
-    if getattr(value, "ndim", None) == 0:
-        return (value,)
-    axes = tuple(axis for axis, _ in zip(value, range(4), strict=False))
+    axes = tuple(itertools.islice(axes_of(value), 4))
     if not 1 <= len(axes) <= 3:
         raise LaunchConfigError(f"{what} is {reprlib.repr(value)}; give an int, or 1 to 3 ints.")
     return axes
@@ -176,5 +173,4 @@ def grid_size_for(n: DimLike, block: DimLike) -> int | Dim3:
     if 0 in items:
         raise LaunchConfigError(f"n is {n!r}, and a grid cannot be empty. Skip the launch.")
     grid = Dim3(*(-(-count // each) for count, each in zip(Dim3(*items), threads, strict=True)))
-    is_flat = all(not isinstance(v, Iterable) or getattr(v, "ndim", 1) == 0 for v in (n, block))
-    return grid.x if is_flat else grid
+    return grid.x if is_single(n) and is_single(block) else grid

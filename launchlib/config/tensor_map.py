@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import SupportsIndex, final
 
 from launchlib.capability.device import DeviceInfo
-from launchlib.config.values import whole_number
+from launchlib.config.values import axes_of, whole_number
 from launchlib.errors import LaunchConfigError
 
 FLOATS = ("float16", "bfloat16", "float32", "float64")
@@ -124,9 +124,7 @@ class Tiling:
 
 
 def box_of(box: SupportsIndex | Iterable[SupportsIndex]) -> tuple[int, ...]:
-    if not isinstance(box, Iterable) or isinstance(box, str) or getattr(box, "ndim", 1) == 0:
-        return (whole_number(box, "box", minimum=1),)
-    return tuple(whole_number(each, f"box[{axis}]", minimum=1) for axis, each in enumerate(box))
+    return tuple(whole_number(each, f"box[{axis}]", 1) for axis, each in enumerate(axes_of(box)))
 
 
 def span_of(value: SupportsIndex, what: str, choices: tuple[int, ...]) -> int:

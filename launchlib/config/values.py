@@ -2,12 +2,25 @@
 
 import operator
 import reprlib
+from collections.abc import Iterable, Mapping, Set
+from typing import cast
 
 from launchlib.errors import LaunchConfigError
 
 
 def _is_bool(value: object) -> bool:
     return type(value).__name__ in ("bool", "bool_")
+
+
+def axes_of(value: object) -> Iterable[object]:
+    """The lengths in a shape, which may be one bare number. They have yet to be checked."""
+    return (value,) if is_single(value) else cast(Iterable[object], value)
+
+
+def is_single(value: object) -> bool:
+    """Text is no shape, a set has no order, and an array with no axes only claims to iterate."""
+    is_unfit = isinstance(value, Set | Mapping | str | bytes) or getattr(value, "ndim", None) == 0
+    return is_unfit or not isinstance(value, Iterable)
 
 
 def whole_number(

@@ -8,12 +8,12 @@ import io
 import re
 import sys
 from collections import deque
-from collections.abc import Iterator
 from typing import final
 
 from launchlib.backend import faults
 from launchlib.backend.faults import open_and_close_context
 from launchlib.errors import DriverError
+from launchlib.harness.hooking import hooked
 from launchlib.runtime.capture import captures
 from launchlib.runtime.tracing import LaunchRecord, hooks
 
@@ -33,13 +33,8 @@ class FaultWatch:
         self._contexts = faults.LiveContexts()
         self._reported = faults.count_faults_reported()
 
-    @contextlib.contextmanager
-    def installed(self) -> Iterator[None]:
-        previous, hooks.launched = hooks.launched, self._remember
-        try:
-            yield
-        finally:
-            hooks.launched = previous
+    def installed(self) -> contextlib.AbstractContextManager[None]:
+        return hooked(hooks, "launched", self._remember)
 
     def _remember(self, launch: LaunchRecord) -> None:
         # An attribute may name an array or an event, which must not be kept alive.

@@ -3,7 +3,6 @@
 import contextlib
 import sys
 from collections import deque
-from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import final
 
@@ -12,6 +11,7 @@ from launchlib.backend.guarded import GuardedMemory
 from launchlib.backend.handle import Handle
 from launchlib.backend.protocol import Backend
 from launchlib.errors import DriverError
+from launchlib.harness.hooking import hooked
 from launchlib.runtime.tracing import calling_line, hooks
 
 _ILLEGAL_ADDRESS = 700
@@ -34,13 +34,8 @@ class Guard:
         self._suspects: deque[str] = deque()
         self._faulted = False
 
-    @contextlib.contextmanager
-    def installed(self) -> Iterator[None]:
-        previous, hooks.allocate = hooks.allocate, self._allocate
-        try:
-            yield
-        finally:
-            hooks.allocate = previous
+    def installed(self) -> contextlib.AbstractContextManager[None]:
+        return hooked(hooks, "allocate", self._allocate)
 
     def take_overruns(self) -> list[str]:
         """Wait for the device, and describe each write outside an array since the last call."""

@@ -2,10 +2,10 @@
 
 import contextlib
 import weakref
-from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import final
 
+from launchlib.harness.hooking import hooked
 from launchlib.runtime.array import DeviceArray
 from launchlib.runtime.graph import Graph
 from launchlib.runtime.kernel import Kernel
@@ -36,13 +36,8 @@ class Ledger:
         self._made: dict[weakref.ref[object], Made] = {}
         self._scopes: weakref.WeakSet[Scope] = weakref.WeakSet()
 
-    @contextlib.contextmanager
-    def installed(self) -> Iterator[None]:
-        previous, hooks.created = hooks.created, self._note
-        try:
-            yield
-        finally:
-            hooks.created = previous
+    def installed(self) -> contextlib.AbstractContextManager[None]:
+        return hooked(hooks, "created", self._note)
 
     def alive(self) -> list[Made]:
         return [made for made in self._made.copy().values() if made.alive]

@@ -11,7 +11,7 @@ import numpy.typing as npt
 from launchlib.arguments import dlpack
 from launchlib.arguments.views import ArrayView, OwnArray, dtype_label
 from launchlib.backend.handle import Handle
-from launchlib.config.values import whole_number
+from launchlib.config.values import axes_of, whole_number
 from launchlib.errors import CaptureError, KernelArgumentError, LaunchConfigError
 from launchlib.runtime.capture import capture_on_this_thread, captures
 from launchlib.runtime.resource import Resource
@@ -66,7 +66,7 @@ class DeviceArray(Resource, OwnArray):
     def __init__(self, scope: Scope, shape: Shape, dtype: npt.DTypeLike) -> None:
         element = _device_dtype(dtype)
         self._shape = (
-            *(whole_number(each, "a length in shape", 0) for each in _lengths(shape)),
+            *(whole_number(each, "a length in shape", 0) for each in axes_of(shape)),
             *element.shape,
         )
         self._dtype = element.base
@@ -198,12 +198,6 @@ class DeviceArray(Resource, OwnArray):
 
     def __repr__(self) -> str:
         return f"<DeviceArray{' closed' * self.closed} {self._dtype} {self._shape}>"
-
-
-def _lengths(shape: Shape) -> Iterable[SupportsIndex]:
-    # An array with no axes claims to be iterable.
-    is_one = isinstance(shape, str | bytes) or getattr(shape, "ndim", None) == 0
-    return shape if isinstance(shape, Iterable) and not is_one else (cast(SupportsIndex, shape),)
 
 
 def _device_dtype(dtype: npt.DTypeLike) -> np.dtype[Any]:

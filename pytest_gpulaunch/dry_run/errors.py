@@ -17,7 +17,7 @@ _LIBRARIES = {
     "triton": "Triton",
     "numba": "Numba",
     "numba_cuda": "Numba",
-    "cuda": "cuda-python",
+    "cuda": "cuda.bindings",
 }
 # They raise plain errors such as AssertionError, so only the words tell.
 _NO_GPU = re.compile(

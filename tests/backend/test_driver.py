@@ -67,4 +67,4 @@ def test_a_package_that_hides_cuda_python_is_named(standin, tmp_path):
         "from launchlib.backend.driver import load_driver; load_driver()"
     )
     result = standin.python("-c", code, cwd=tmp_path)
-    assert f"DriverUnavailableError: cuda-python is hidden by {tmp_path}/cuda.py" in result.stderr
+    assert f"DriverUnavailableError: cuda-bindings is hidden by {tmp_path}/cuda.py" in result.stderr

@@ -78,7 +78,7 @@ def test_a_driver_one_major_version_behind_the_bindings(standin):
 
     older = f"{CUDA_VERSION // 1000 - 1}.8"
     result = standin.call(problem, driver=older)
-    assert result.value.startswith(f"the driver is too old: it is CUDA {older}, and cuda-python")
+    assert result.value.startswith(f"the driver is too old: it is CUDA {older}, and cuda-bindings")
     assert not result.calls_to("cuInit")
 
 
