@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import SupportsIndex, final
 
 from launchlib.capability.device import DeviceInfo
-from launchlib.config.values import axes_of, whole_number
+from launchlib.config.values import axes_of, is_single, whole_number
 from launchlib.errors import LaunchConfigError
 
 FLOATS = ("float16", "bfloat16", "float32", "float64")
@@ -124,7 +124,8 @@ class Tiling:
 
 
 def box_of(box: SupportsIndex | Iterable[SupportsIndex]) -> tuple[int, ...]:
-    return tuple(whole_number(each, f"box[{axis}]", 1) for axis, each in enumerate(axes_of(box)))
+    name = "box" if is_single(box) else "box[{}]"
+    return tuple(whole_number(each, name.format(axis), 1) for axis, each in enumerate(axes_of(box)))
 
 
 def span_of(value: SupportsIndex, what: str, choices: tuple[int, ...]) -> int:

@@ -7,6 +7,7 @@ from typing import final
 
 from launchlib.harness.hooking import hooked
 from launchlib.runtime.array import DeviceArray
+from launchlib.runtime.context import Context
 from launchlib.runtime.graph import Graph
 from launchlib.runtime.kernel import Kernel
 from launchlib.runtime.resource import Resource
@@ -26,7 +27,7 @@ class Made:
     @property
     def alive(self) -> bool:
         owner = self.owner()
-        return owner is not None and not (isinstance(owner, Resource) and owner.closed)
+        return owner is not None and not (isinstance(owner, Context | Resource) and owner.closed)
 
 
 @final
@@ -51,20 +52,23 @@ class Ledger:
             if not scope.closed:
                 scope.synchronize()
 
-    def _note(self, resource: Resource) -> None:
+    def _note(self, resource: Context | Resource) -> None:
         if resource._scope.dry_run:
             return
         self._scopes.add(resource._scope)
-        handle = resource._open()
-        # Kernels, borrowed streams and arrays of no elements own nothing in the driver.
-        # A graph gets its handle later, when its capture ends.
-        owns = isinstance(resource, Graph) or (handle._release and not isinstance(resource, Kernel))
-        if not (self.recording and owns):
+        if not (self.recording and _owns_anything(resource)):
             return
         owner: object = resource
         what, addresses = type(resource).__name__, range(0)
         if isinstance(resource, DeviceArray):
-            owner, addresses = handle, range(handle.value, handle.value + resource.nbytes)
+            owner, addresses = resource._open(), range(resource.ptr, resource.ptr + resource.nbytes)
             what += f" of {resource.nbytes:,} bytes ({resource.dtype}{list(resource.shape)})"
         reference = weakref.ref(owner, lambda dead: self._made.pop(dead, None))
         self._made[reference] = Made(what, calling_line(), addresses, reference)
+
+
+def _owns_anything(resource: Context | Resource) -> bool:
+    """Kernels, borrowed streams and arrays of no elements own nothing in the driver."""
+    if isinstance(resource, Context | Graph):  # A graph gets its handle when its capture ends.
+        return True
+    return resource._open()._release is not None and not isinstance(resource, Kernel)

@@ -26,7 +26,7 @@ from launchlib.runtime.resource import Closeable
 from launchlib.runtime.scope import Scope
 from launchlib.runtime.stream import Stream
 from launchlib.runtime.tensor_map import make_tensor_map
-from launchlib.runtime.tracing import LaunchRecord
+from launchlib.runtime.tracing import LaunchRecord, hooks
 
 
 @final
@@ -55,6 +55,8 @@ class Context(Closeable):
         self._scope = Scope(backend)
         self._entered = threading.local()
         self._users: list[None] = []
+        if hooks.created:
+            hooks.created(self)
 
     @property
     def device(self) -> DeviceInfo:

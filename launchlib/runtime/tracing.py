@@ -13,6 +13,7 @@ from launchlib.config.params import LaunchParams
 if TYPE_CHECKING:
     from launchlib.backend.handle import Handle
     from launchlib.backend.protocol import Backend
+    from launchlib.runtime.context import Context
     from launchlib.runtime.resource import Resource
     from launchlib.runtime.scope import Scope
 
@@ -46,7 +47,7 @@ class Hooks:
 
     def __init__(self) -> None:
         self.launched: Callable[[LaunchRecord], None] | None = None
-        self.created: Callable[[Resource], None] | None = None
+        self.created: Callable[[Context | Resource], None] | None = None
         self.allocate: Callable[[Backend, int], Handle] | None = None
         """Takes the place of `Backend.allocate` for arrays."""
 

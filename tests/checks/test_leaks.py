@@ -36,6 +36,8 @@ def test_bad_loop(cuda_context):
 def test_bad_graph(stream):
     with stream.capture() as graph: pass
     KEPT.append(graph)
+
+def test_bad_empty_context(): KEPT.append(ll.Context())
 """
 
 CLEAN = """
@@ -76,6 +78,8 @@ def test_closed(array): KEPT.append(array); array.close()
 def test_no_elements(cuda_context): KEPT.append(cuda_context.empty(0, "f4"))
 def test_kernel_of_a_shared_module(touch): KEPT.append(touch)
 def test_dry_run(): KEPT.append(ll.Context.dry_run("h100").empty(4, "f4"))
+def test_closed_context(): KEPT.append(ll.Context()); KEPT[-1].close()
+def test_dropped_context(): ll.Context().zeros(1, "u1")
 def test_logged(array): logging.warning("%r", array)
 
 def test_cycle(cuda_context):
@@ -180,7 +184,7 @@ def test_each_leak_is_pinned_on_its_test_with_its_size_and_line(standin, run_wit
 
 def test_clean_tests_raise_no_alarm_under_either_check(standin, run_with):
     run = run_with(standin.pytest, CLEAN, "--gpu-leaks", "--gpu-guard", "-Werror")
-    run.result.pytest.assert_outcomes(passed=16, skipped=1, xfailed=1)
+    run.result.pytest.assert_outcomes(passed=18, skipped=1, xfailed=1)
 
 
 def test_another_librarys_counter_is_read_once_it_is_loaded(standin, run_with, pytester):

@@ -36,6 +36,13 @@ __global__ void race(float* x) {
     shared[threadIdx.x] = x[threadIdx.x];
     x[threadIdx.x] = shared[63 - threadIdx.x];
 }
+__global__ void wrong_mask(float* x) {
+    unsigned mask = __ballot_sync(~0u, threadIdx.x % 32 < 16);
+    if (threadIdx.x % 32 <= 16) {
+        x[threadIdx.x] = 1;
+        __syncwarp(mask);
+    }
+}
 __global__ void overrun(float* x) { x[threadIdx.x + 1] = 1; }
 }"""
 
@@ -245,8 +252,9 @@ def test_sound(): sound_cupy()
         ("racecheck", "run('race')", "Race reported", "shared[threadIdx.x] = x[threadIdx.x];"),
         ("memcheck", "run('overrun')", "Invalid __global__ write", "x[threadIdx.x + 1] = 1;"),
         ("initcheck", "run('add_one', cuda_context.empty(64, 'f4'))", "Uninitialized", "+= 1;"),
+        ("synccheck", "run('wrong_mask')", "Barrier error", "__syncwarp(mask);"),
     ],
-    ids=["racecheck", "memcheck", "initcheck"],
+    ids=["racecheck", "memcheck", "initcheck", "synccheck"],
 )
 def test_a_sanitizer_pins_its_finding_on_the_test(run_suite, tool, body, headline, source_line):
     if not find_sanitizer():
