@@ -41,15 +41,16 @@ def _describe(index: int) -> DeviceInfo:
         call(driver.cuDeviceGetAttribute, ids.CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR, device),
         call(driver.cuDeviceGetAttribute, ids.CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR, device),
     )
+    runtime, nvrtc, nvjitlink = library_versions()
     return DeviceInfo(
         name,
         capability,
         call(driver.cuDeviceTotalMem, device),
         attributes=_attributes(driver, device),
         driver_version=CudaVersion.from_raw(call(driver.cuDriverGetVersion)),
-        runtime_version=_if_installed(_runtime_version),
-        nvrtc_version=_if_installed(_nvrtc_version),
-        nvjitlink_version=_if_installed(_nvjitlink_version),
+        runtime_version=runtime,
+        nvrtc_version=nvrtc,
+        nvjitlink_version=nvjitlink,
         index=index,
         uuid=_uuid(driver, device, name),
     )
@@ -78,6 +79,11 @@ def _uuid(driver: Any, device: Any, name: str) -> str:
 
 
 @functools.cache
+def library_versions() -> tuple[CudaVersion | None, ...]:
+    """Of the runtime, NVRTC and nvJitLink. This loads each, but needs no driver."""
+    return tuple(map(_if_installed, (_runtime_version, _nvrtc_version, _nvjitlink_version)))
+
+
 def _if_installed(ask: Callable[[], CudaVersion | None]) -> CudaVersion | None:
     try:
         return ask()

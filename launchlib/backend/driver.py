@@ -39,7 +39,7 @@ faults_reported = 0
 @functools.cache
 def load_driver() -> Any:
     """The `cuda.bindings.driver` module, once `cuInit` has succeeded. Failures are not cached."""
-    driver = _import_bindings()
+    driver = import_bindings()
     bindings = CudaVersion.from_raw(driver.CUDA_VERSION)
     try:
         # This needs no cuInit, and is the call that loads the library.
@@ -84,7 +84,7 @@ def driver_error(function_name: str, status: int) -> DriverError:
     return (OutOfMemoryError if code == _OUT_OF_MEMORY else DriverError)(message, code)
 
 
-def _import_bindings() -> Any:
+def import_bindings() -> Any:
     try:
         from cuda.bindings import driver
     except ImportError as error:
@@ -109,7 +109,7 @@ def _why_not_loaded(error: RuntimeError, bindings: CudaVersion) -> str:
 
 def _known_status(code: int) -> Any:
     """The `CUresult` member, or `None` for a code that is newer than the bindings."""
-    return next((status for status in _import_bindings().CUresult if status == code), None)
+    return next((status for status in import_bindings().CUresult if status == code), None)
 
 
 def _status_name(code: int) -> str:
@@ -120,5 +120,5 @@ def _status_name(code: int) -> str:
 def _status_text(code: int) -> str:
     if (status := _known_status(code)) is None:
         return ""
-    failed, text = _import_bindings().cuGetErrorString(status)
+    failed, text = import_bindings().cuGetErrorString(status)
     return "" if failed else str(text.decode(errors="replace"))

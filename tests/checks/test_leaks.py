@@ -178,6 +178,7 @@ def test_each_leak_is_pinned_on_its_test_with_its_size_and_line(standin, run_wit
             "  Module, made at *test_it.py:11",
             "  Event, made at *test_it.py:32 (1,000 times)",
             "  Graph, made at test_it.py:35",
+            "  Context, made at test_it.py:38",
         ]
     )
 
