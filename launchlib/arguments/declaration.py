@@ -20,7 +20,8 @@ from launchlib.errors import KernelArgumentError
 _TOKEN = re.compile(r"(?:::)?[A-Za-z_]\w*(?:::[A-Za-z_]\w*)*|\d\w*|::|\S")
 _COMMENT = re.compile(r"//[^\n]*|/\*.*?\*/", re.DOTALL)
 _DEFAULT_VALUE = re.compile(r"=(?:[^,(){}]|\([^()]*\)|\{[^{}]*\})*")
-_IGNORED = {"volatile", "__restrict__", "__restrict", "restrict", "__grid_constant__"}
+_ATTRIBUTE = re.compile(r"\[\[[^][]*\]\]")
+_IGNORED = {"typename", "volatile", "__restrict__", "__restrict", "restrict", "__grid_constant__"}
 _TAGS = {"struct", "class", "union", "enum"}
 _INTEGER_WORDS = {"signed", "unsigned", "char", "short", "int", "long", "__int128"}
 _LONG_BITS = struct.calcsize("l") * 8
@@ -35,8 +36,8 @@ _NUMBERS = {
     "double": "float64",
 }
 _ALIASES = {
-    "half": "__half",
-    "half2": "__half2",
+    **dict.fromkeys(("half", "nv_half", "__nv_half"), "__half"),
+    **dict.fromkeys(("half2", "nv_half2", "__nv_half2"), "__half2"),
     "nv_bfloat16": "__nv_bfloat16",
     "nv_bfloat162": "__nv_bfloat162",
     "cuComplex": "float2",
@@ -96,15 +97,18 @@ def _opening_parenthesis(line: str) -> int | None:
 def _split(text: str) -> list[list[str]]:
     """Tokens for each parameter. Template arguments join the name before them."""
     parameters: list[list[str]] = [[]]
-    depth = 0
-    for token in _TOKEN.findall(text):
-        if parameters[-1] and (depth or token == "<"):
+    depth = parentheses = 0
+    for token in _TOKEN.findall(_ATTRIBUTE.sub(" ", text)):
+        current = parameters[-1]
+        is_member = token.startswith("::") and current and current[-1].endswith(">")
+        if current and (depth or token == "<" or is_member):
             depth += (token == "<") - (token == ">")
-            parameters[-1][-1] += token
-        elif token == ",":
+            current[-1] += token
+        elif token == "," and not parentheses:
             parameters.append([])
         elif token not in _IGNORED:
-            parameters[-1].append(token)
+            parentheses += (token == "(") - (token == ")")
+            current.append(token)
     return parameters if text else []
 
 
@@ -114,6 +118,8 @@ def _parse(tokens: list[str]) -> Parameter:
     if "(" in tokens and ")" in tokens and tokens[tokens.index(")") + 1 :][:1] == ["["]:
         # A pointer to rows, `float (*m)[4]`, takes the same data as a pointer to their elements.
         tokens = [token for token in tokens[: tokens.index(")")] if token != "("]
+    elif "(" in tokens and ")" in tokens and tokens[tokens.index("(") + 1 :][:1] == ["*"]:
+        tokens = ["void", *tokens[tokens.index("(") + 1 : tokens.index(")")]]  # To a function.
     elif "[" in tokens:
         *tokens, name_or_type = tokens[: tokens.index("[")] or [""]
         is_named = any(each != "const" for each in tokens) and name_or_type not in _INTEGER_WORDS
@@ -124,6 +130,8 @@ def _parse(tokens: list[str]) -> Parameter:
         name = words.pop()
     base = [word for word in words if word != "*"]
     stars = len(words) - len(base)
+    # Beside a type, a word in capitals is a macro for a qualifier, such as RESTRICT.
+    base = [word for word in base if not word.isupper()] or base[:1]
     is_integer = bool(base) and set(base) <= _INTEGER_WORDS
     is_type = is_integer or (len(base) == 1 and re.match(r"[A-Za-z_:]", base[0]))
     if not is_type or name in ("float", "double", "bool", "void"):

@@ -29,6 +29,8 @@ class Pointer:
     __slots__ = ("target",)
 
     def __init__(self, target: object) -> None:
+        if type(target).__name__ == "CUdeviceptr":
+            target = int(target)  # type: ignore[call-overload]
         is_array = hasattr(type(target), "__dlpack__")
         if hasattr(type(target), "__index__") and not is_array:
             address = operator.index(target)  # type: ignore[arg-type]

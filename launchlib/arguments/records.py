@@ -1,6 +1,7 @@
 """Structs and vectors passed by value, and values for parameters of unknown type."""
 
 import ctypes
+import functools
 import sys
 from collections.abc import Iterator
 from typing import Any
@@ -34,7 +35,7 @@ def check_record_layout(dtype: np.dtype[Any], ctype: CType, given: str) -> None:
             raise Refusal(
                 given,
                 f"Field {name!r} is at offset {offset}, where C would not put it. "
-                "Build the dtype with align=True.",
+                "Build a dtype with align=True, and a ctypes.Structure without _pack_.",
             )
 
 
@@ -45,11 +46,22 @@ def _record_bytes(value: Any, ctype: CType) -> bytes | None:
     if isinstance(value, np.void):
         check_record_layout(value.dtype, ctype, describe(value))
         return value.tobytes()
+    if isinstance(value, ctypes.Structure) and (dtype := _dtype_of(type(value))):
+        check_record_layout(dtype, ctype, describe(value))
     if isinstance(value, (*_CTYPES_RECORDS, bytes, bytearray)):
         return bytes(value)
     if type(value).__name__ in ("CUtensorMap", "CUtensorMap_st"):
         return ctypes.string_at(value.getPtr(), TENSOR_MAP_SIZE)
     return _descriptor_bytes(value) if is_tensor_map_descriptor(value) else None
+
+
+@functools.lru_cache(256)
+def _dtype_of(structure: type) -> np.dtype[Any] | None:
+    """`None` if it has fields that NumPy lacks, such as bit fields or typed pointers."""
+    try:
+        return np.dtype(structure)
+    except (TypeError, ValueError, NotImplementedError):
+        return None
 
 
 def is_tensor_map_descriptor(value: object) -> bool:

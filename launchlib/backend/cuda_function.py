@@ -34,6 +34,9 @@ class CudaFunction:
         self._handle = handle
         self._has_clusters = device.supports(Feature.THREAD_BLOCK_CLUSTERS)
         self.resources = self._read_resources(entry.resources if entry else KernelResources())
+        if entry is None and self.resources.required_cluster and not self.resources.needs_cluster:
+            # The driver tells nothing else of `__block_size__`, which alone leaves it implicit.
+            self.resources = replace(self.resources, grid_counts_clusters=True)
         # Both are only ceilings, which launchlib's own checks enforce for each launch. Raising
         # them once, for good, means that no launch can undo what another one needs.
         most_shared = device.attributes["MAX_SHARED_MEMORY_PER_BLOCK_OPTIN"]
@@ -53,7 +56,10 @@ class CudaFunction:
     def _read_resources(self, from_image: KernelResources) -> KernelResources:
         registers, most_threads = self._get("NUM_REGS"), self._get("MAX_THREADS_PER_BLOCK")
         found = replace(
-            from_image, registers=registers, static_shared_bytes=self._get("SHARED_SIZE_BYTES")
+            from_image,
+            registers=registers,
+            static_shared_bytes=self._get("SHARED_SIZE_BYTES"),
+            local_bytes=self._get("LOCAL_SIZE_BYTES"),
         )
         if most_threads < min(most_threads_for(registers), found.launch_bound or 1024):
             found = replace(found, launch_bound=most_threads)

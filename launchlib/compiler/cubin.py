@@ -27,6 +27,7 @@ _RESERVED_SHARED_BYTES = 1024
 
 _MAX_THREADS = 0x05
 _REQUIRED_THREADS = 0x10
+_FRAME_BYTES = 0x11
 _PARAMETER = 0x17
 _REGISTERS = 0x2F
 _CLUSTER_SHAPE = 0x3D
@@ -60,8 +61,10 @@ def read_cubin(data: bytes) -> Image:
         _require_within(data, *_SEGMENT.unpack_from(data, segments_at + index * segment_size))
     sections = _read_sections(data, sections_at, count, names_index)
     target = _read_target(abi, flags, _records(sections, ".nv.compat"))
-    registers = dict(
-        struct.unpack("<II", record) for record in _records(sections, ".nv.info")[_REGISTERS]
+    by_symbol = _records(sections, ".nv.info")
+    registers, frames = (
+        dict(struct.unpack("<II", record) for record in by_symbol[attribute])
+        for attribute in (_REGISTERS, _FRAME_BYTES)
     )
     strings = sections.get(".strtab", _ABSENT).data
     entries = {}
@@ -74,7 +77,7 @@ def read_cubin(data: bytes) -> Image:
             if target.capability.major >= 9 and kind != _ET_RELOCATABLE:
                 shared = max(shared - _RESERVED_SHARED_BYTES, 0)
             records = _records(sections, f".nv.info.{name}")
-            entries[name] = _read_entry(records, registers.get(index), shared)
+            entries[name] = _read_entry(records, registers.get(index), shared, frames.get(index, 0))
     return Image(data, target, entries)
 
 
@@ -127,7 +130,9 @@ def _read_target(abi: int, flags: int, compat: _Records) -> Target:
     return Target(ComputeCapability(*divmod(number, 10)), "a" if specific else "")
 
 
-def _read_entry(records: _Records, registers: int | None, static_shared_bytes: int) -> Entry:
+def _read_entry(
+    records: _Records, registers: int | None, static_shared_bytes: int, local_bytes: int
+) -> Entry:
     def numbers(attribute: int) -> list[int]:
         return [n for record in records[attribute] for (n,) in struct.iter_unpack("<I", record)]
 
@@ -140,6 +145,7 @@ def _read_entry(records: _Records, registers: int | None, static_shared_bytes: i
     resources = KernelResources(
         registers=registers,
         static_shared_bytes=static_shared_bytes,
+        local_bytes=local_bytes,
         launch_bound=math.prod(bound) if bound else None,
         required_block=Block.of(block) if block else None,
         required_cluster=ClusterDim.of(cluster) if cluster else None,

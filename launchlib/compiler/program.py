@@ -88,7 +88,7 @@ class Program:
         if declaration is None and source_name(symbol) == name:
             raise CompileError(
                 f"the compiler cannot tell the parameter types of {name!r}: another function or "
-                "a macro has that name, a macro redefines a keyword, or a header has gone. "
+                "a macro has that name, a -D option redefines a keyword, or a header has gone. "
                 "Mend that, or pass its parameters as signature=."
             )
         return symbol, self._entries[symbol].parameters
@@ -149,6 +149,8 @@ def _is_expression(text: str) -> bool:
 
 
 def _header_hint(log: str) -> str:
+    if "\ufeff" in log:
+        return "\nNVRTC cannot read a header with a byte-order mark. Save it as UTF-8 without one."
     if not _MISSING_HEADER.search(log):
         return ""
     return (

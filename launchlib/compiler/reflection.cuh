@@ -1,6 +1,6 @@
-// Appended to a user's source, so that the compiler itself reports a kernel's parameter types.
+// Put before a user's source, so that the compiler itself reports a kernel's parameter types.
 // The report is the integers in the symbol of __ll_report<...>; reflection.py reads them back.
-// Every name is a reserved one, because the user's macros are still in force.
+// Every name is a reserved one, so that none clashes with the user's names or -D macros.
 
 typedef unsigned long long __ll_word;
 

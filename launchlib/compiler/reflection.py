@@ -12,6 +12,7 @@ from launchlib.errors import CompileError
 _NAME_WORDS = 10
 _SIGNED, _UNSIGNED, _FLOATING, _BOOL = 1, 2, 3, 4
 _KIND_BITS, _ENUM, _CONST, _POINTER = 7, 8, 16, 32
+_INT128 = re.compile(r" ?\*\*128-BIT (UN)?SIGNED INTEGER\*\*")
 _INTEGER = re.compile(r"Ly(n?\d+)E")
 
 
@@ -22,7 +23,9 @@ def reflect(
     reporter = resources.files(__package__).joinpath("reflection.cuh").read_text("utf-8")
     reports = [f"__ll_report<decltype(__ll_describe({kernel}))>" for kernel in kernels]
     pointers = [f"static_cast<decltype(__ll_pointer({kernel}))>({kernel})" for kernel in kernels]
-    output = _check_syntax(f"{source}\n\n{reporter}", file_name, options, [*pointers, *reports])
+    output = _check_syntax(
+        f"{reporter}\n#line 1\n{source}", file_name, options, [*pointers, *reports]
+    )
     symbols, answers = output.lowered_names[: len(kernels)], output.lowered_names[len(kernels) :]
     return list(zip(symbols, map(_decode, answers), strict=True))
 
@@ -59,6 +62,7 @@ def _decode(symbol: str) -> tuple[CType, ...]:
         facts, *name_words = words[position::count]
         text = b"".join(word.to_bytes(8, "little") for word in name_words)
         name = text.rstrip(b"\0").decode(errors="replace") + ("..." if text[-1] else "")
+        name = _INT128.sub(lambda wide: f" {'unsigned ' * bool(wide[1])}__int128", name).strip()
         name = name.replace(" *", "*").replace(" &", "&").replace("__nv_bool", "bool")
         types.append(_parameter(facts, name))
     return tuple(types)

@@ -11,6 +11,8 @@ from launchlib.config.params import LaunchParams, check_shared_memory, find_attr
 from launchlib.config.resources import REGISTERS_PER_BLOCK, KernelResources, most_threads_for
 from launchlib.errors import LaunchConfigError
 
+_MOST_LOCAL_BYTES = 512 << 10
+
 
 class Capacity(Protocol):
     """How much of one kernel a device holds at once. `None` is unknown."""
@@ -51,6 +53,11 @@ def check_launch(
     params.validate(device)
     check_block(params.block, kernel)
     check_shared_memory(params.shared_mem_bytes, device, kernel.static_shared_bytes or 0)
+    if kernel.local_bytes > _MOST_LOCAL_BYTES:
+        raise LaunchConfigError(
+            f"each thread has {kernel.local_bytes:,} bytes of local variables; CUDA allows "
+            f"{_MOST_LOCAL_BYTES:,}. Move large arrays into device memory."
+        )
     priority = find_attribute(params, Priority)
     if priority:
         check_priority(priority.value, device, highest_priority)

@@ -23,6 +23,8 @@ class KernelResources:
 
     registers: int | None = None
     static_shared_bytes: int | None = None
+    local_bytes: int = 0
+    """Of each thread's stack frame."""
     launch_bound: int | None = None
     """The most threads in a block, from `__launch_bounds__`."""
     required_block: Block | None = None

@@ -154,3 +154,24 @@ def test_any_text_gives_the_images_sizes_or_a_clear_error(modules, tokens):
     with contextlib.suppress(ll.KernelArgumentError):
         signature = modules["cubin"].kernel("wide", " ".join(tokens)).signature
         assert [each.type.size for each in signature] == [8]
+
+
+@pytest.mark.parametrize(
+    ("parameter", "written"),
+    [
+        ("B<int>::P a", "int* a"),
+        ("typename B<int>::Value a", "int a"),
+        ("[[maybe_unused]] int a", "int a"),
+        ("void (*a)(int, float)", "void (*)(int, float) a"),
+        ("GRID_CONSTANT const B<int> a", "B<int> a"),
+        ("const float* RESTRICT a", "const float* a"),
+    ],
+)
+def test_ordinary_cpp_can_be_pasted(ctx, parameter, written):
+    source = f"""
+    #define GRID_CONSTANT __grid_constant__
+    #define RESTRICT __restrict__
+    template <class T> struct B {{ using P = T*; using Value = T; }};
+    __global__ void k({parameter}, int n) {{}}"""
+    signature = ctx.compile(source).kernel("k", f"{parameter}, int n").signature
+    assert str(signature) == f"k({written}, int n)"

@@ -32,6 +32,10 @@ class Wrapper:
         return self.value
 
 
+def structure(base, *fields):
+    return type("S", (base,), {"_fields_": [(f"f{i}", each) for i, each in enumerate(fields)]})()
+
+
 @pytest.fixture(scope="module")
 def pack(ctx):
     """The bytes of a value as a C type, which the compiler has described."""
@@ -99,6 +103,7 @@ def test_integers_end_where_their_type_does(pack, name, lowest, highest):
         ("int2", np.array([(1, 2)], "i4,i4"), struct.pack("<2i", 1, 2)),
         ("dim3", ll.Grid(4, 2), struct.pack("<3I", 4, 2, 1)),
         ("float*", ll.Pointer(np.uint64(0xABC0)), struct.pack("<Q", 0xABC0)),
+        ("int2", structure(ctypes.Structure, ctypes.POINTER(ctypes.c_int)), bytes(8)),
         ("float*", ctypes.c_void_p(16), struct.pack("<Q", 16)),
         # Just above a tie: by way of float32 it would become one, and round down.
         ("__nv_bfloat16", 1 + 2**-8 + 2**-40, b"\x81\x3f"),
@@ -130,6 +135,8 @@ def test_values_are_converted_to_the_parameters_type(pack, name, value, expected
         ("float4", 1.0, "a tuple of 4 numbers"),
         ("int2", (1, 2.5), "float 2.5"),
         ("int2", np.zeros((), "f4,f4"), "Field 'f0' is float32; make it int32"),
+        ("int2", structure(ctypes.Structure, *[ctypes.c_float] * 2), "is float32; make it int32"),
+        ("Mixed", structure(ctypes.BigEndianStructure, *[ctypes.c_double] * 3), "native-order"),
         ("Mixed", (1, 2.0, 3), "a NumPy record, a ctypes.Structure or bytes, of 24 bytes"),
         ("Mixed", np.zeros((), "i1,f8,i2"), "offset 1.*align=True"),
         ("Mixed", np.zeros((), "f8,f8"), "16 bytes and the parameter is 24"),
@@ -157,6 +164,11 @@ def test_a_kernel_arg_that_returns_itself_is_refused(pack):
 def test_a_raw_address_must_be_one(address):
     with pytest.raises(ll.KernelArgumentError, match="an address is an int from 0"):
         ll.Pointer(address)
+
+
+def test_an_address_from_cuda_bindings(pack):
+    address = pytest.importorskip("cuda.bindings.driver").CUdeviceptr(16)
+    assert pack("float*", ll.Pointer(address)) == struct.pack("<Q", 16)
 
 
 def test_a_tensor_map_from_cuda_bindings(pack):

@@ -87,6 +87,12 @@ def test_a_header_is_read_when_it_is_compiled(ctx, tmp_path):
     assert [str(each.kernel("k").signature) for each in modules] == ["k(float)", "k(int)"]
 
 
+def test_a_header_with_a_byte_order_mark_is_explained(ctx, tmp_path):
+    (tmp_path / "saxpy.cuh").write_text(SAXPY, "utf-8-sig")
+    with pytest.raises(ll.CompileError, match=r"(?s)saxpy\.cuh\(1\).*byte-order mark. Save it"):
+        ctx.compile('#include "saxpy.cuh"', options=[f"-I{tmp_path}"])
+
+
 def test_a_file_finds_the_headers_beside_it(ctx, tmp_path):
     (tmp_path / "saxpy.cuh").write_text(SAXPY)
     (tmp_path / "main.cu").write_text('#include "saxpy.cuh"')

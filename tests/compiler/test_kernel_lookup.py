@@ -119,3 +119,16 @@ def test_a_long_type_name_is_shortened_and_keeps_its_layout(ctx):
     module = ctx.compile(f"struct alignas(32) {name} {{}}; __global__ void k({name}) {{}}")
     (parameter,) = module.kernel("k").signature
     assert (str(parameter), parameter.type.size) == (name[:80] + "...", 32)
+
+
+def test_macros_may_redefine_keywords(ctx):
+    source = "#define double float\n#define int long long\n"
+    source += "template <class T> __global__ void k(T*, int) {}"
+    module = ctx.compile(source, instantiate=["k<double>"])
+    assert str(module.kernel("k<double>").signature) == "k<double>(float*, long long)"
+
+
+def test_128_bit_integers_have_their_names(ctx):
+    parameters = "const __int128*, unsigned __int128"
+    module = ctx.compile(f"__global__ void k({parameters}) {{}}", options=["--device-int128"])
+    assert str(module.kernel("k").signature) == f"k({parameters})"

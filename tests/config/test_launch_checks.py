@@ -4,6 +4,7 @@ import pytest
 import recorded
 from hypothesis import given
 from hypothesis import strategies as st
+from kernels import LOCAL_HEAVY
 
 import launchlib as ll
 from launchlib.config.checks import check_block, check_parameter_bytes
@@ -40,6 +41,13 @@ def test_verdicts_agree_with_a_real_hopper(module, row):
 def test_an_error_gives_value_limit_owner_and_remedy(module, kernel, keywords, message):
     with pytest.raises(ll.LaunchConfigError, match=f"^{kernel}: .*{message}"):
         ll.launch(module.kernel(kernel), **{"grid": 16, "block": 32, **keywords})
+
+
+def test_too_much_local_memory(ctx):
+    module = ctx.compile(LOCAL_HEAVY, instantiate=["local<1000>", "local<200000>"])
+    ll.launch(module.kernel("local<1000>"), None, grid=1, block=1)
+    with pytest.raises(ll.LaunchConfigError, match=r"800,000 bytes of local.*allows 524,288"):
+        ll.launch(module.kernel("local<200000>"), None, grid=1, block=1)
 
 
 def test_a_real_cluster_never_becomes_a_plain_launch():

@@ -30,6 +30,10 @@ extern "C" __global__ void slow_copy(const float* in, float* out, int n, int ms)
 """
 )
 
+LOCAL_HEAVY = """
+template <int N> __global__ void local(int* x) { volatile int a[N]; a[x[0]] = 1; x[1] = a[x[0]]; }
+"""
+
 # Keeps N floats live at once, so that N sets the register count.
 REGISTER_HEAVY = """
 template <int N> __global__ void heavy(float* data, int rounds) {
