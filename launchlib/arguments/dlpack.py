@@ -8,7 +8,7 @@ import numpy as np
 
 CPU, CUDA, CUDA_HOST, CUDA_MANAGED = 1, 2, 3, 13
 READ_ONLY = 1
-LEGACY_STREAM, NO_ORDERING = 1, -1
+LEGACY_STREAM, PER_THREAD_STREAM, NO_ORDERING = 1, 2, -1
 NAME, VERSIONED_NAME = b"dltensor", b"dltensor_versioned"
 
 _FAMILIES = {0: "int", 1: "uint", 2: "float", 4: "bfloat", 5: "complex"}

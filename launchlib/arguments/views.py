@@ -1,5 +1,6 @@
 """One description of an array, whichever library it comes from."""
 
+import contextlib
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -13,6 +14,8 @@ from launchlib.arguments.refusal import Refusal, describe, type_name
 # In place of a device's ordinal.
 HOST = -1
 DRY_RUN = -2
+
+_LOWEST_USUAL_ADDRESS = 1 << 32
 
 
 @dataclass(slots=True)
@@ -34,7 +37,7 @@ class ArrayView:
     """A stream that the launch must wait for."""
     record: np.dtype[Any] | None = None
     export: object = None
-    """The DLPack capsule, which pins the memory even if its owner is closed."""
+    """The DLPack capsule, whose producer may keep the memory for as long as it lives."""
 
     @property
     def nbytes(self) -> int:
@@ -52,6 +55,18 @@ def dtype_label(dtype: np.dtype[Any]) -> str:
     if dtype.fields or dtype.type is np.void:
         return "record"
     return dtype.name if dtype.isnative else dtype.str
+
+
+def allocation_of(array: Any, view: object) -> tuple[int, int]:
+    """The address and size of all that `array` keeps alive. A slice keeps more than it shows."""
+    if hasattr(array, "untyped_storage"):  # torch
+        with contextlib.suppress(RuntimeError):  # A wrapper, such as a DTensor, has none to show.
+            storage = array.untyped_storage()
+            return storage.data_ptr(), storage.nbytes()
+        return 0, 0
+    if type(array).__module__ == "cupy":
+        return array.data.mem.ptr, array.data.mem.size
+    return (view.address, view.nbytes) if isinstance(view, ArrayView) else (0, 0)
 
 
 def _is_row_major(shape: Sequence[int], strides: Sequence[int], unit: int) -> bool:
@@ -72,19 +87,32 @@ def _host_refusal(value: object) -> Refusal:
 
 def read_foreign(value: Any, stream: int) -> ArrayView | None:
     """Describe another library's array, for use on `stream`. `None` if `value` is not one."""
-    if isinstance(value, np.ndarray):
-        raise _host_refusal(value)
+    is_numpy = isinstance(value, np.ndarray)
     try:
-        # DLPack has no record types, which the array interface does.
-        if hasattr(type(value), "__dlpack__") and _record_dtype(value) is None:
-            return _read_dlpack(value, stream)
-        interface = getattr(value, "__cuda_array_interface__", None)
-        return None if interface is None else _read_interface(value, interface)
+        # DLPack has no record types, and NumPy's export of managed memory would say "host".
+        if hasattr(type(value), "__dlpack__") and _record_dtype(value) is None and not is_numpy:
+            return _with_memory(_read_dlpack(value, stream))
+        if (interface := getattr(value, "__cuda_array_interface__", None)) is not None:
+            return _with_memory(_read_interface(value, interface))
     except (AttributeError, BufferError, RuntimeError, TypeError, ValueError, KeyError) as error:
         raise Refusal(
             f"a {type_name(value)} that cannot be exported ({error!r})",
             "Pass a plain, dense array on the GPU.",
         ) from error
+    if is_numpy:
+        raise _host_refusal(value)
+    return None
+
+
+def _with_memory(view: ArrayView) -> ArrayView:
+    """An array that only stands for data has a null address, and a slice of it has its offset."""
+    is_suspect = view.address < _LOWEST_USUAL_ADDRESS and view.nbytes
+    if is_suspect and not (view.address and allocation_of(view.owner, view)[0]):
+        raise Refusal(
+            f"a {type_name(view.owner)} of shape {view.shape} that has no memory of its own",
+            "Pass the tensor that holds the data, such as a DTensor's to_local().",
+        )
+    return view
 
 
 def _record_dtype(value: object) -> np.dtype[Any] | None:
@@ -100,7 +128,9 @@ def _read_dlpack(value: Any, stream: int) -> ArrayView:
     if hasattr(source, "is_neg") and source.is_neg():
         raise BufferError("its sign is applied lazily; call resolve_neg()")
     # Given our stream, the producer makes it wait for whatever is still writing.
-    consumer: int | None = stream or dlpack.LEGACY_STREAM
+    # torch refuses a thread's default stream, which follows the legacy one anyway.
+    is_default = stream in (0, dlpack.PER_THREAD_STREAM)
+    consumer: int | None = dlpack.LEGACY_STREAM if is_default else stream
     if stream == dlpack.NO_ORDERING and _is_from_jax(value):
         # JAX would take that for a stream's address. Given none, it waits on the host.
         consumer = None

@@ -19,6 +19,7 @@ from launchlib.compiler.image import Entry, Image
 from launchlib.config.tensor_map import Tiling
 from launchlib.errors import CompileError, DriverError, FeatureNotSupportedError, OutOfMemoryError
 
+_NOT_FOUND = 500
 _NOT_READY = 600
 _UNSUPPORTED_PTX = 222
 _BAD_IMAGE_CODES = {200, 209, 218, _UNSUPPORTED_PTX, 300}
@@ -77,10 +78,22 @@ class CudaBackend:
         return int(self._call(self._cu.cuStreamGetCtx, stream)) == int(self.context.handle)
 
     def synchronize_stream(self, stream: int) -> None:
-        self._call(self._cu.cuStreamSynchronize, stream)
+        with self._beside_captures():
+            self._call(self._cu.cuStreamSynchronize, stream)
 
     def stream_is_idle(self, stream: int) -> bool:
-        return self._is_ready(self._cu.cuStreamQuery, stream)
+        with self._beside_captures():
+            return self._is_ready(self._cu.cuStreamQuery, stream)
+
+    @contextlib.contextmanager
+    def _beside_captures(self) -> Iterator[None]:
+        """Or asking after any stream would spoil a capture in the strict mode that torch uses."""
+        exchange = self._cu.cuThreadExchangeStreamCaptureMode
+        previous = call(exchange, self._cu.CUstreamCaptureMode.CU_STREAM_CAPTURE_MODE_RELAXED)
+        try:
+            yield
+        finally:
+            exchange(previous)
 
     def _is_ready(self, query: Callable[..., Any], handle: int) -> bool:
         return self.context.status(query, handle, allowed=_NOT_READY) == 0
@@ -201,5 +214,13 @@ class CudaBackend:
         return [self._call(self._cu.cuFuncGetName, each).decode() for each in found]
 
     def function(self, module: int, symbol: str, entry: Entry | None) -> Function:
-        handle = self._call(self._cu.cuModuleGetFunction, module, symbol.encode())
+        try:
+            handle = self._call(self._cu.cuModuleGetFunction, module, symbol.encode())
+        except DriverError as error:
+            if error.code != _NOT_FOUND:
+                raise
+            raise CompileError(
+                f"{symbol} is in the module, but calls code that is not: an extern function, or a "
+                "launch from the device. Link it first, with nvcc -dlink or nvJitLink."
+            ) from error
         return CudaFunction(self.context, self.device, handle, entry)

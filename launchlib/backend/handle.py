@@ -33,9 +33,11 @@ class Handle:
 
     __slots__ = ("__weakref__", "_process", "_release", "keeps", "value")
 
-    def __init__(self, value: int, release: Callable[[int], None] | None = None) -> None:
+    def __init__(
+        self, value: int, release: Callable[[int], None] | None = None, keeps: object = None
+    ) -> None:
         self.value = value
-        self.keeps: object = None
+        self.keeps = keeps
         """What must live for as long as this does."""
         self._release = release
         self._process = os.getpid()

@@ -35,26 +35,36 @@ class Memory:
         """A stream that is already ordered after `writer`; `None` if every stream is."""
 
     def make_ready_on(self, scope: Scope, stream: Handle) -> None:
-        writer = self.writer
-        if writer and scope.backend.is_capturing(writer.value):
+        backend, writer = scope.backend, self.writer
+        if writer and backend.is_capturing(writer.value):
+            if not writer.value and stream.value and backend.is_capturing(stream.value):
+                return  # A capture on a blocking stream puts the default one out of reach.
             raise CaptureError(
                 "an array was last written on a stream that is now being captured, so no other "
                 "can wait for it. Use the array after the capture, or on that stream."
             )
-        if writer is None or scope.backend.stream_is_idle(writer.value):
-            self.writer = self.ready_on = None
-        else:
-            order_streams(scope, writer.value, stream.value)
-            self.ready_on = stream
+        if writer and not backend.stream_is_idle(writer.value):
+            if not backend.is_capturing(stream.value):
+                order_streams(scope, writer.value, stream.value)
+                self.ready_on = stream
+                return
+            # Another library's graph cannot wait for work outside it, so the host does.
+            backend.synchronize_stream(writer.value)
+        self.writer = self.ready_on = None
 
     def writer_to_wait_for(self, scope: Scope, consumer: int | None = None) -> Handle | None:
         """In a capture no wait is possible, and the consumer is to use the capturing stream."""
         writer = self.writer
-        if writer and captures:
-            streams = (writer.value, consumer) if consumer else (writer.value,)
-            if capture_on_this_thread(scope) or any(map(scope.backend.is_capturing, streams)):
-                return None
-        return writer
+        if writer is None:
+            return None
+        backend = scope.backend
+        if captures and (
+            capture_on_this_thread(scope) or (consumer and backend.is_capturing(consumer))
+        ):
+            return None
+        if backend.is_capturing(writer.value):
+            return None if captures else writer
+        return None if backend.stream_is_idle(writer.value) else writer
 
 
 @final
@@ -162,7 +172,8 @@ class DeviceArray(Resource, OwnArray):
             "shape": self._shape,
             "strides": None,
             "typestr": self._dtype.str,
-            "descr": self._dtype.descr,
+            # Given this for bfloat16, CuPy would make records of no size.
+            **({"descr": self._dtype.descr} if self._dtype.fields else {}),
             "stream": writer and (writer.value or dlpack.LEGACY_STREAM),
         }
 

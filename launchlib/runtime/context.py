@@ -133,7 +133,10 @@ class Context(Closeable):
         backend, urgency = self._scope.backend, whole_number(priority, "priority", -(2**31), 0)
         check_priority(urgency, self.device, backend.highest_priority)
         handle = backend.create_stream(flag(non_blocking, "non_blocking"), urgency)
-        return Stream(self._scope, handle, blocking=not non_blocking)
+        stream = Stream(self._scope, handle, blocking=not non_blocking)
+        if handle.value:  # A dry run's streams all have the default one's.
+            self._scope.streams[handle.value] = stream
+        return stream
 
     def event(self, *, timing: bool = True) -> Event:
         return Event(self._scope, flag(timing, "timing"))

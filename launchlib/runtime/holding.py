@@ -3,8 +3,9 @@
 import collections
 import threading
 from collections.abc import Iterable
-from typing import final
+from typing import NamedTuple, final
 
+from launchlib.arguments.views import allocation_of
 from launchlib.backend.handle import Handle
 from launchlib.backend.protocol import Backend
 
@@ -14,8 +15,14 @@ MOST_LAUNCHES = 1000
 MOST_OBJECTS = 32
 MOST_BYTES = 64 << 20
 
-Item = tuple[int, object, int]
-"""An object's identity, what to hold for it, and its size in bytes."""
+Item = tuple[object, object]
+"""An argument, and what to hold for it."""
+
+
+class _Sealed(NamedTuple):
+    event: Handle
+    batch: dict[int, object]
+    allocations: set[int]
 
 
 @final
@@ -26,7 +33,7 @@ class Held:
     batch is replaced first, then its token, and only then comes the event or the wait that ends it.
     """
 
-    __slots__ = ("_bytes", "_lock", "_sealed", "batch", "countdown", "token")
+    __slots__ = ("_allocations", "_bytes", "_lock", "_sealed", "batch", "countdown", "token")
 
     def __init__(self) -> None:
         self.batch: dict[int, object] = {}
@@ -35,7 +42,8 @@ class Held:
         self.countdown: int | None = None
         """Launches until the next look at what has finished. `None` while nothing is held."""
         self._bytes = 0
-        self._sealed: collections.deque[tuple[Handle, dict[int, object]]] = collections.deque()
+        self._allocations: set[int] = set()
+        self._sealed: collections.deque[_Sealed] = collections.deque()
         self._lock = threading.RLock()
 
     def __bool__(self) -> bool:
@@ -47,12 +55,15 @@ class Held:
         Returns whether `release_finished` is due.
         """
         with self._lock:
-            # An array that was in the batch before is in steady use, and no temporary.
-            steady = self._sealed[-1][1] if self._sealed else ()
-            for identity, owner, nbytes in items:
-                if identity not in self.batch:
-                    self.batch[identity] = owner
-                    self._bytes += 0 if identity in steady else nbytes
+            # Memory that was in the batch before is in steady use, and no temporary.
+            steady = self._sealed[-1].allocations if self._sealed else ()
+            for argument, held in items:
+                if id(argument) not in self.batch:
+                    self.batch[id(argument)] = held
+                    address, nbytes = allocation_of(argument, held)
+                    if address not in self._allocations and address not in steady:
+                        self._bytes += nbytes
+                    self._allocations.add(address)
             self.countdown = left = (self.countdown or MOST_LAUNCHES) - 1
             return not left or len(self.batch) >= MOST_OBJECTS or self._bytes >= MOST_BYTES
 
@@ -60,10 +71,10 @@ class Held:
         """Seal the open batch, and let go of those whose kernels have ended. Never waits."""
         with self._lock:
             if self.batch:
-                event, batch = backend.create_event(timing=False), self._take_batch()
-                backend.record_event(event.value, stream)
-                self._sealed.append((event, batch))
-            while self._sealed and backend.event_is_done(self._sealed[0][0].value):
+                sealed = _Sealed(backend.create_event(timing=False), *self._take_batch())
+                backend.record_event(sealed.event.value, stream)
+                self._sealed.append(sealed)
+            while self._sealed and backend.event_is_done(self._sealed[0].event.value):
                 self._sealed.popleft()
             self.countdown = MOST_LAUNCHES if self._sealed else None
 
@@ -74,7 +85,8 @@ class Held:
             self._sealed, self.countdown = collections.deque(), None
         return everything
 
-    def _take_batch(self) -> dict[int, object]:
-        batch, self.batch, self._bytes = self.batch, {}, 0
+    def _take_batch(self) -> tuple[dict[int, object], set[int]]:
+        taken = self.batch, self._allocations
+        self.batch, self._allocations, self._bytes = {}, set(), 0
         self.token = object()
-        return batch
+        return taken

@@ -15,11 +15,13 @@ from launchlib.arguments.rules import Passing, Rule
 from launchlib.backend.protocol import Launcher
 from launchlib.runtime.array import DeviceArray
 from launchlib.runtime.capture import captures
+from launchlib.runtime.stream import Stream
 
 _FUNCTION = """\
 def shortcut(stream, arguments):
     queue = stream._handle
-    if queue is None or captures or len(arguments) != {count}: return False
+    if queue is None or type(stream) is not Stream: return False
+    if captures or len(arguments) != {count}: return False
     [{names}] = arguments
     {checks}
     try: packed = pack({names})
@@ -43,6 +45,7 @@ def python_shortcut(
 ) -> Callable[[Any, tuple[Any, ...]], bool]:
     namespace: dict[str, Any] = {
         "DeviceArray": DeviceArray,
+        "Stream": Stream,
         "captures": captures,
         "device": device,
         "launcher": launcher,

@@ -2,6 +2,7 @@
 
 import threading
 import weakref
+from collections import deque
 from typing import TYPE_CHECKING, final
 
 from launchlib.backend.dry_run import DryRunBackend
@@ -28,11 +29,10 @@ class Scope:
         """How many compilations, loads and launch configurations were asked for."""
         self._resources: weakref.WeakSet[Resource] = weakref.WeakSet()
         self._lock = threading.RLock()
-        self.borrowed_streams: weakref.WeakValueDictionary[int, Stream] = (
-            weakref.WeakValueDictionary()
-        )
-        self.recent_streams: dict[bool, Stream] = {}
-        """The default stream and the one last borrowed, kept because a loop will use them again."""
+        self.streams: weakref.WeakValueDictionary[int, Stream] = weakref.WeakValueDictionary()
+        """By handle, with those that are borrowed. Another library may hand one of ours back."""
+        self.recent_streams: deque[Stream] = deque(maxlen=8)
+        """The last to be borrowed, kept because a loop will use them again."""
         self.busy_streams: set[Stream] = set()
         """Those that hold other libraries' arrays for kernels that may still be running."""
 

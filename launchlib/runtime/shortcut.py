@@ -52,7 +52,7 @@ def note_libraries(views: Iterable[ArrayView]) -> None:
 
 
 def _hold(stream: Stream, arrays: tuple[Any, ...]) -> None:
-    stream._hold([(id(each), each, each.nbytes) for each in arrays])
+    stream._hold([(each, each) for each in arrays])
 
 
 def _raise_driver_error(status: int) -> NoReturn:

@@ -2,15 +2,16 @@
 
 import contextlib
 from collections.abc import Iterable
-from typing import TYPE_CHECKING, Any, final
+from typing import TYPE_CHECKING
 
-from launchlib.arguments.dlpack import LEGACY_STREAM
+from launchlib.arguments.dlpack import LEGACY_STREAM, PER_THREAD_STREAM
 from launchlib.arguments.pointers import Uses
-from launchlib.arguments.refusal import describe
+from launchlib.arguments.refusal import describe, type_name
 from launchlib.backend.handle import Handle
-from launchlib.errors import CaptureError, DriverError, LaunchConfigError
+from launchlib.errors import CaptureError, ClosedError, DriverError, LaunchConfigError
 from launchlib.handles import EventLike
 from launchlib.runtime.capture import Capture, captures, refuse_while_capturing
+from launchlib.runtime.foreign_streams import handle_of, is_lasting, is_stream
 from launchlib.runtime.holding import Held, Item
 from launchlib.runtime.resource import Resource
 from launchlib.runtime.scope import Scope
@@ -19,7 +20,6 @@ if TYPE_CHECKING:
     from launchlib.runtime.graph import Graph
 
 
-@final
 class Stream(Resource):
     """A queue of work on the device. Made by `Context.stream()`."""
 
@@ -55,7 +55,7 @@ class Stream(Resource):
         """Make later work here wait for an event, or for what another stream has so far."""
         handle = self._open()
         earlier: Stream | EventLike
-        if other is None or _is_stream(other):
+        if other is None or is_stream(other):
             earlier = resolve_stream(self._scope, other)
         elif isinstance(other, EventLike):
             earlier = other
@@ -116,8 +116,8 @@ class Stream(Resource):
             if writes and marks_writes:
                 memory.writer = memory.ready_on = self._handle
         if uses.foreign or uses.keep or self._held:
-            arrays = [(id(view.owner), view, view.nbytes) for view in uses.foreign]
-            self._hold([*arrays, *((id(each), each, 0) for each in uses.keep)])
+            arrays = [(view.owner, view) for view in uses.foreign]
+            self._hold([*arrays, *((each, each) for each in uses.keep)])
 
     def _hold(self, items: Iterable[Item]) -> None:
         is_due = self._held.add(items)
@@ -145,6 +145,45 @@ class Stream(Resource):
         return "<Stream closed>" if self.closed else f"<Stream {self.handle:#x}>"
 
 
+class _Transient(Stream):
+    """Another library's stream that may be destroyed once a call returns, or be another thread's.
+
+    Its handle is used only in a call that was given it. A stream of ours follows each launch, and
+    takes its place in whatever comes later.
+    """
+
+    __slots__ = ("follower", "source")
+
+    def __init__(self, scope: Scope, value: int, source: object, follower: Stream | None) -> None:
+        if follower is None:
+            owned = scope.backend.create_stream(non_blocking=True, priority=0)
+            # A handle that owns nothing is no leak of the user's.
+            follower = Stream(scope, Handle(owned.value, keeps=owned))
+        self.follower, self.source = follower, source
+        super().__init__(scope, Handle(value))
+
+    def _open(self) -> Handle:
+        handle, now = super()._open(), None
+        with contextlib.suppress(RuntimeError):
+            now = handle_of(self.source)
+        if now != handle.value:
+            raise ClosedError(f"this {type_name(self.source)} has been closed. Make a new one.")
+        # An array that is ready on one thread's default stream is not so on another's.
+        return Handle(now) if now == PER_THREAD_STREAM else handle
+
+    def _note_uses(self, uses: Uses, marks_writes: bool = True) -> None:
+        queue = self._open()
+        written = [memory for memory, writes in uses.own if writes and marks_writes]
+        # Following it into another library's capture would spoil that.
+        if (written or uses.foreign or uses.keep) and not self._scope.backend.is_capturing(
+            queue.value
+        ):
+            order_streams(self._scope, queue.value, self.follower.handle)
+            self.follower._note_uses(uses, marks_writes)
+            for memory in written:
+                memory.ready_on = queue
+
+
 def order_streams(scope: Scope, earlier: int, later: int) -> None:
     """Make `later` wait, on the device, for what `earlier` has so far."""
     if (earlier or LEGACY_STREAM) != (later or LEGACY_STREAM):
@@ -156,48 +195,35 @@ def order_streams(scope: Scope, earlier: int, later: int) -> None:
 
 def resolve_stream(scope: Scope, stream: object) -> Stream:
     """Our `Stream` for `None`, for one of ours, or for another library's."""
-    if type(stream) is Stream and stream._scope is scope:
-        if stream._handle is None:
-            stream._open()
+    if type(stream) is Stream:
+        handle = stream._handle or stream._open()
+        if stream._scope is not scope:
+            if stream._scope.dry_run and not scope.dry_run:
+                raise LaunchConfigError(
+                    "the stream belongs to a dry run, and this would really run on "
+                    f"{scope.device.name}. Make the stream in the same context, with ctx.stream()."
+                )
+            _check_context(scope, handle.value)
         return stream
-    if type(stream) is Stream and stream._scope.dry_run and not scope.dry_run:
-        raise LaunchConfigError(
-            f"the stream belongs to a dry run, and this would really run on {scope.device.name}. "
-            "Make the stream in the same context, with ctx.stream()."
-        )
-    _of_another_context = stream._open() if type(stream) is Stream else None
-    value = 0 if stream is None else _handle_of(stream)
-    value = 0 if value == LEGACY_STREAM else value
-    recent = scope.recent_streams.get(not value)
-    handle = recent._handle if recent else None
-    if recent and handle and handle.value == value and (not value or handle.keeps is stream):
-        return recent
-    if value and not scope.backend.owns_stream(value):
+    value = 0 if stream is None else handle_of(stream)
+    known = scope.streams.get(value)
+    if known is None or known._handle is None:
+        known = None
+    elif not isinstance(known, _Transient) or known.source is stream:
+        return known
+    _check_context(scope, value)
+    if is_lasting(stream, value):
+        borrowed = Stream(scope, Handle(value, keeps=stream))
+    else:
+        borrowed = _Transient(scope, value, stream, known.follower if known else None)
+    scope.streams[value] = borrowed
+    scope.recent_streams.append(borrowed)
+    return borrowed
+
+
+def _check_context(scope: Scope, stream: int) -> None:
+    if stream and not scope.backend.owns_stream(stream):
         raise LaunchConfigError(
             f"the stream belongs to another device or context than {scope.device.name} "
             f"(device {scope.device.index}). Make one with ctx.stream()."
         )
-    if isinstance(stream, Stream):
-        return stream
-    borrowed = scope.borrowed_streams.get(value)
-    if borrowed is None or borrowed.closed:
-        borrowed = scope.borrowed_streams[value] = Stream(scope, Handle(value))
-    borrowed._open().keeps = stream
-    scope.recent_streams[not value] = borrowed
-    return borrowed
-
-
-def _is_stream(value: object) -> bool:
-    return hasattr(value, "__cuda_stream__") or hasattr(value, "wait_event")
-
-
-def _handle_of(stream: Any) -> int:
-    if hasattr(stream, "__cuda_stream__"):
-        return int(stream.__cuda_stream__()[1])
-    if hasattr(stream, "wait_event"):
-        # torch and CuPy, in releases from before that protocol.
-        return int(stream.cuda_stream if hasattr(stream, "cuda_stream") else stream.ptr)
-    raise LaunchConfigError(
-        f"stream is {describe(stream)}; it must be a stream, or None for the default one. "
-        "Kernel.launch takes (params, stream, *args)."
-    )

@@ -120,6 +120,7 @@ def test_read_only_data_goes_to_const_pointers_only(saxpy, foreign):
         (ll.Pointer(Tensor(X, (dlpack.CUDA, 1))), "on device 1"),
         (Tensor(X.view("u1")), "of uint8"),
         (Tensor(None), "cannot be exported"),
+        (Interface(X, data=(0, False)), r"of shape \(64,\) that has no memory"),
         (Interface(X, mask=X), "has a mask"),
         (Interface(X, typestr=">f4"), "of >f4"),
         (Interface(X, strides=(4, 4)), "cannot be exported"),
@@ -173,3 +174,10 @@ def test_dlpack_before_1_0_asks_the_array_interface_about_writing(saxpy):
     array.__cuda_array_interface__ = {"data": (X.ctypes.data, True)}
     with pytest.raises(ll.KernelArgumentError, match="read-only"):
         saxpy(1, None, None, array, 0)
+
+
+def test_managed_memory_may_come_as_a_numpy_array(ctx, saxpy):
+    managed = X.view(type("Managed", (np.ndarray,), {}))
+    managed.__cuda_array_interface__ = X.__array_interface__
+    saxpy(1, managed, None, None, 0)
+    assert "Managed" in ctx.launches[-1].arguments[1]

@@ -171,6 +171,32 @@ def test_torch_specials(cuda_context, saxpy):
             saxpy(2.0, refused, x, out, N)
 
 
+@pytest.mark.filterwarnings("ignore:Accessing the data pointer of FakeTensor")
+def test_a_tensor_with_no_memory_is_refused(cuda_context, saxpy):
+    torch = Torch(cuda_context).module
+    whole, out = torch.ones(2 * N, device="cuda"), torch.zeros(N, device="cuda")
+    part = whole[8:]
+    with torch._subclasses.FakeTensorMode():
+        fake = torch.empty(N, device="cuda")
+    for _ in range(3):
+        saxpy(1.0, whole, part, out, N)
+    torch.cuda.synchronize()
+    whole.untyped_storage().resize_(0)
+    for x, y in [(whole, out), (out, part), (fake, out)]:
+        with pytest.raises(ll.KernelArgumentError, match="has no memory of its own"):
+            saxpy(1.0, x, y, out, 0)
+
+
+def test_small_slices_do_not_keep_many_large_allocations_alive(cuda_context, other, saxpy):
+    out, references = cuda_context.zeros(N, "f4"), []
+    for _ in range(8):
+        small = other.put(np.zeros(16 << 20, "f4"))[:N]
+        references.append(weakref.ref(small))
+        saxpy(1.0, small, small, out, N)
+        other.get(small)
+    assert sum(reference() is not None for reference in references) <= 2
+
+
 def test_cupy_records(cuda_context, module):
     cupy = CuPy(cuda_context).module
     x, out = cupy.asarray(X), cupy.zeros(4, "f4")
@@ -188,7 +214,8 @@ def test_jax_arrays_are_read_only(cuda_context, saxpy, monkeypatch):
     np.testing.assert_array_equal(out.to_numpy(), 6 * X)
     with pytest.raises(ll.KernelArgumentError, match=r"argument 4 .*read-only"):
         saxpy(2.0, x, x, x, N)
-    np.testing.assert_array_equal(jnp.from_dlpack(out), 6 * X)
+    for take in (jnp.from_dlpack, jnp.array):
+        np.testing.assert_array_equal(take(out), 6 * X)
 
 
 def test_cuda_core_buffers_and_streams(cuda_context, module):

@@ -261,5 +261,5 @@ def export_during_a_capture():
 
 
 def test_another_threads_capture_does_not_stop_an_export_from_waiting(standin):
-    result = standin.call(export_during_a_capture)
+    result = standin.call(export_during_a_capture, fail={"cuStreamQuery": 600})
     assert [call["stream"] for call in result.calls_to("cuStreamWaitEvent")] == [result.value]

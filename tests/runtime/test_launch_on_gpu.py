@@ -7,7 +7,7 @@ import images
 import numpy as np
 import pytest
 import recorded
-from kernels import REGISTER_HEAVY, SAXPY
+from kernels import LOCAL_HEAVY, REGISTER_HEAVY, SAXPY
 
 import launchlib as ll
 from pytest_gpulaunch import requires_arch, requires_feature, requires_gpu
@@ -70,21 +70,23 @@ def test_loads_each_kind_of_image(cuda_context, tmp_path, kind, from_file):
     assert_computes_saxpy(cuda_context, cuda_context.load(code).kernel("saxpy", SIGNATURE))
 
 
-@pytest.mark.skipif(not shutil.which("nvcc"), reason="needs nvcc")
+@pytest.fixture
+def load_compressed(cuda_context, tmp_path):
+    if not shutil.which("nvcc"):
+        pytest.skip("needs nvcc")
+
+    def load(source):
+        (tmp_path / "k.cu").write_text(source)
+        options = ["-fatbin", "-arch=native", "-Xfatbin=-compress-all"]
+        subprocess.run(["nvcc", *options, "k.cu", "-o", "k.fatbin"], cwd=tmp_path, check=True)
+        return cuda_context.load(tmp_path / "k.fatbin")
+
+    return load
+
+
 @requires_gpu(cuda="12.4")
-def test_driver_describes_a_compressed_fatbin(cuda_context, tmp_path):
-    (tmp_path / "k.cu").write_text(SAXPY.replace('extern "C"', ""))
-    command = [
-        "nvcc",
-        "-fatbin",
-        "-arch=native",
-        "-Xfatbin=-compress-all",
-        "k.cu",
-        "-o",
-        "k.fatbin",
-    ]
-    subprocess.run(command, cwd=tmp_path, check=True)
-    module = cuda_context.load(tmp_path / "k.fatbin")
+def test_driver_describes_a_compressed_fatbin(cuda_context, load_compressed):
+    module = load_compressed(SAXPY.replace('extern "C"', ""))
     assert [each.type.size for each in module.kernel("saxpy").signature] == [4, 8, 8, 8, 4]
     assert_computes_saxpy(cuda_context, module.kernel("saxpy", SIGNATURE))
 
@@ -147,13 +149,37 @@ def test_kernel_reads_back_its_cluster_shape(cuda_context, stream, cluster):
 
 @requires_arch("sm_90a")
 @requires_gpu(cuda="13.0")
-def test_grid_counts_blocks_under_block_size_too(cuda_context):
-    source = (
-        "__global__ void __block_size__((32, 1, 1), (2, 1, 1)) count(int* n) { atomicAdd(n, 1); }"
+@pytest.mark.parametrize("compressed", [False, True])
+def test_grid_counts_blocks_under_block_size_too(cuda_context, request, compressed):
+    shapes = (
+        "__block_size__((32,1,1), (2,1,1))",
+        "__block_size__((32,1,1))",
+        "__cluster_dims__(2)",
     )
-    kernel, threads = cuda_context.compile(source).kernel("count"), cuda_context.zeros((), "i4")
-    ll.launch(kernel, threads, grid=6, block=32)
-    assert threads.to_numpy() == 6 * 32
+    source = "\n".join(
+        f"__global__ void {shape} count{i}(int* n) {{ atomicAdd(n, 1); }}"
+        for i, shape in enumerate(shapes)
+    )
+    build = request.getfixturevalue("load_compressed") if compressed else cuda_context.compile
+    module, threads = build(source), cuda_context.zeros((), "i4")
+    for i in range(len(shapes)):
+        ll.launch(module.kernel(f"count{i}"), threads, grid=6, block=32)
+        assert threads.to_numpy() == (i + 1) * 6 * 32, module.kernel(f"count{i}").resources
+
+
+def test_too_much_local_memory(cuda_context):
+    module = cuda_context.compile(LOCAL_HEAVY, instantiate=["local<1000>", "local<200000>"])
+    x = cuda_context.zeros(2, "i4")
+    ll.launch(module.kernel("local<1000>"), x, grid=1, block=1)
+    assert x.to_numpy().tolist() == [0, 1]
+    with pytest.raises(ll.LaunchConfigError, match="800,000 bytes of local"):
+        ll.launch(module.kernel("local<200000>"), x, grid=1, block=1)
+
+
+def test_code_that_needs_linking_says_so(cuda_context):
+    source = "extern __device__ int f(); __global__ void k(int* x) { *x = f(); }"
+    with pytest.raises(ll.CompileError, match=r"calls code that is not.*Link it"):
+        cuda_context.compile(source, options=["-rdc=true"]).kernel("k")
 
 
 @requires_arch("sm_90a")

@@ -2,8 +2,10 @@
 
 import gc
 import math
+import mmap
 import sys
 import threading
+import types
 import weakref
 
 import lookalikes
@@ -16,7 +18,8 @@ from kernels import SAXPY
 import launchlib as ll
 
 PARAMS = ll.LaunchParams(1, 32)
-X = np.zeros(64, "f4")
+# As high in memory as a device array. The heap may be low, and C declines such addresses.
+X = np.frombuffer(mmap.mmap(-1, 256), "f4")
 NUMBERS = ("bool", "signed char", "unsigned char", "short", "unsigned", "int", "long long")
 NUMBERS += ("unsigned long long", "float", "double", "E")
 POINTERS = ("const float*", "float*", "void*", "const float4*", "unsigned char*", "E*", "Pair*")
@@ -191,6 +194,29 @@ def test_temporaries_are_held_while_the_device_is_busy(on_each_path):
 
 def test_temporaries_are_let_go_without_a_wait_once_it_is_not(on_each_path):
     assert on_each_path(temporaries_alive).value == [4, 0, 0]
+
+
+def slices_alive(of_one_allocation):
+    _ctx, _stream, run = _saxpy()
+    references = []
+    for number in range(20):
+        small = lookalikes.Tensor(X)
+        start = 1 if of_one_allocation else 1 + number
+        whole = types.SimpleNamespace(data_ptr=lambda n=start: n << 40, nbytes=lambda: 1 << 30)
+        small.untyped_storage = lambda whole=whole: whole
+        references.append(weakref.ref(small))
+        run(1.0, small, None, None, 0)
+    del small
+    return sum(reference() is not None for reference in references)
+
+
+def test_a_slice_weighs_as_much_as_the_allocation_that_it_keeps_alive(on_each_path):
+    assert on_each_path(slices_alive, False).value == 0
+
+
+def test_slices_of_one_allocation_share_a_batch(on_each_path):
+    result = on_each_path(slices_alive, True, fail={"cuEventQuery": 600})
+    assert len(result.calls_to("cuEventRecord")) == 1
 
 
 def write_then_read_elsewhere():

@@ -137,6 +137,6 @@ bool read_foreign(PyObject *value, int device, Array *array, Producer *producer)
     bool read = PyCapsule_CheckExact(library) ? read_torch(value, library, device, array, producer)
                                               : read_cupy(value, library, device, array, producer);
     array->library = library;
-    /* A null address is an empty array, or a tensor with no storage. */
-    return read && array->address;
+    /* So low an address may be an empty array's, or an offset into a tensor with no storage. */
+    return read && array->address >> 32;
 }

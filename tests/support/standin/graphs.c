@@ -23,6 +23,15 @@ CUresult cuStreamBeginCapture(CUstream handle, CUstreamCaptureMode mode) {
     RETURN(CUDA_SUCCESS);
 }
 
+CUresult cuThreadExchangeStreamCaptureMode(CUstreamCaptureMode *mode) {
+    static _Thread_local CUstreamCaptureMode current;
+    BEGIN(NEEDS_INIT);
+    CUstreamCaptureMode previous = current;
+    current = *mode;
+    *mode = previous;
+    RETURN(CUDA_SUCCESS);
+}
+
 CUresult cuStreamIsCapturing(CUstream handle, CUstreamCaptureStatus *status) {
     BEGIN(NEEDS_CONTEXT);
     Object *stream = find_in_context(STREAM, handle);
