@@ -174,10 +174,9 @@ class _Transient(Stream):
     def _note_uses(self, uses: Uses, marks_writes: bool = True) -> None:
         queue = self._open()
         written = [memory for memory, writes in uses.own if writes and marks_writes]
+        leaves_anything = written or uses.foreign or uses.keep
         # Following it into another library's capture would spoil that.
-        if (written or uses.foreign or uses.keep) and not self._scope.backend.is_capturing(
-            queue.value
-        ):
+        if leaves_anything and not self._scope.backend.is_capturing(queue.value):
             order_streams(self._scope, queue.value, self.follower.handle)
             self.follower._note_uses(uses, marks_writes)
             for memory in written:
