@@ -1,10 +1,12 @@
 """Telling GPU tests from the rest: by marks and by this plugin's fixtures, and nothing else."""
 
+import re
 from collections.abc import Collection, Iterable
 
 import pytest
 
 from pytest_gpulaunch.fixtures import uses_our_fixtures
+from pytest_gpulaunch.options import ini_text
 from pytest_gpulaunch.overrides import reveal_our_fixtures
 
 MARK = "gpulaunch"
@@ -50,8 +52,17 @@ def marks_of(item: pytest.Item) -> list[pytest.Mark]:
 
 
 def _listed_markers(config: pytest.Config) -> list[str]:
-    words = " ".join(config.getini("gpu_markers")).replace(",", " ").split()
-    return [word.removeprefix("@").removeprefix("pytest.mark.") for word in words]
+    # A line may be copied from `markers`, with its arguments and description.
+    text = re.sub(r"\(.*?\)|:.*", " ", ini_text(config, "gpu_markers"))
+    words = (word.strip("'\"") for word in text.replace(",", " ").split())
+    names = [word.removeprefix("@").removeprefix("pytest.mark.") for word in words]
+    for name in names:
+        if not re.fullmatch(r"[^\W_][\w-]*", name) or name in ("and", "or", "not"):
+            raise pytest.UsageError(
+                f"gpu_markers: {name!r} cannot be a marker's name. "
+                "List only names, as in: gpu_markers = gpu cuda"
+            )
+    return names
 
 
 def _is_ours(mark: pytest.Mark, names: Collection[str]) -> bool:

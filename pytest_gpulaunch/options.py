@@ -6,8 +6,9 @@ project's conftests have added theirs, because two options with one name crash p
 
 import itertools
 import os
+import re
 from pathlib import Path
-from typing import Any, Literal, NamedTuple
+from typing import Any, NamedTuple
 
 import pytest
 
@@ -100,11 +101,21 @@ def add_long_spellings(parser: pytest.Parser) -> None:
     for flag in FLAGS:
         _add(parser, flag, flag.long, flag.help)
     for flag in _WITH_INI_TWIN:
-        kind: Literal["string", "bool"] = "string" if flag.metavar else "bool"
-        parser.addini(flag.ini, f"As {flag.long}, in runs that use the GPU", type=kind)
+        value = flag.metavar or "true or false"
+        parser.addini(flag.ini, f"As {flag.long} ({value}), in runs that use the GPU")
     parser.addini(
-        "gpu_markers", "The project's own markers that make a test a GPU test", type="args"
+        "gpu_markers", "The project's own markers that make a test a GPU test", type="linelist"
     )
+
+
+def ini_text(config: pytest.Config, name: str) -> str:
+    """A setting as text with no comments, whatever the file's format. A list has a line an item."""
+    # In pytest 9's own TOML table `getini` takes one type, so never both `300` and `"5 min"`.
+    stored = vars(config).get("_inicfg") or vars(config).get("inicfg") or {}
+    entry: Any = stored.get(name)
+    value = entry.value if getattr(entry, "mode", None) == "toml" else config.getini(name)
+    text = "\n".join(map(str, value)) if isinstance(value, list) else str(value)
+    return re.sub(r"#.*", "", text).strip()
 
 
 def add_short_spellings(config: pytest.Config, parser: pytest.Parser, args: list[str]) -> None:

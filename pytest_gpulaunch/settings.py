@@ -27,7 +27,9 @@ _NEED_A_DEVICE = (
     options.WORKERS,
     options.EACH_KIND,
 )
+_GUARD_BLINDS = "the guard's canaries and poison hide bad reads from the sanitizer"
 _CANNOT_COMBINE = (
+    (options.GUARD, (options.SANITIZE,), _GUARD_BLINDS),
     (options.DRY_RUN, _NEED_A_DEVICE, "a dry run uses no GPU"),
     (
         options.MATRIX,
@@ -35,6 +37,8 @@ _CANNOT_COMBINE = (
         "a matrix runs no test",
     ),
 )
+_YES = ("true", "yes", "on", "1", "t", "y")
+_NO = ("false", "no", "off", "0", "f", "n")
 _MOST_WORKERS_PER_GPU = 256
 _SECONDS = re.compile(r"(\d*\.?\d+|\d+\.)\s*(ms|s|secs?|seconds?|m|mins?|minutes?)?")
 
@@ -75,14 +79,20 @@ class Settings:
         }
         if options.DRY_RUN in given or options.MATRIX in given:
             return cls(**common)
+        isolation = _isolation(config, given)
+        guard = options.SANITIZE not in given and _is_on(config, given, options.GUARD)
+        if guard and isolation["sanitize"]:
+            raise pytest.UsageError(
+                f"gpu_guard cannot combine with gpu_sanitize: {_GUARD_BLINDS}. Drop one."
+            )
         return cls(
             use_gpu=True,
-            leaks=bool(_read(config, given, options.LEAKS, bool)),
-            guard=bool(_read(config, given, options.GUARD, bool)),
+            leaks=_is_on(config, given, options.LEAKS),
+            guard=guard,
             workers_per_gpu=_read(config, given, options.WORKERS, _worker_count) or 1,
-            each_kind=bool(_read(config, given, options.EACH_KIND, bool)),
+            each_kind=_is_on(config, given, options.EACH_KIND),
             **common,
-            **_isolation(config, given),
+            **isolation,
         )
 
 
@@ -116,17 +126,21 @@ def _one_of(choices: Sequence[str]) -> Callable[[str], str]:
 
 
 def _read(
-    config: pytest.Config, given: dict[Flag, Any], flag: Flag, parse: Callable[[Any], _Value]
+    config: pytest.Config, given: dict[Flag, Any], flag: Flag, parse: Callable[[str], _Value]
 ) -> _Value | None:
     """The flag's value, or else its ini twin's."""
     try:
         if flag in given:
             return parse(given[flag])
-        value = config.getini(flag.ini)
-        return None if value == "" else parse(value)
-    except (TypeError, ValueError, pytest.UsageError) as error:
+        text = options.ini_text(config, flag.ini)
+        return parse(text) if text else None
+    except ValueError as error:
         source = options.spelling(config, flag) if flag in given else flag.ini
         raise pytest.UsageError(f"{source}: {error}") from None
+
+
+def _is_on(config: pytest.Config, given: dict[Flag, Any], flag: Flag) -> bool:
+    return flag in given or _read(config, given, flag, _one_of(_YES + _NO)) in _YES
 
 
 def _gpu_is_only_a_default(config: pytest.Config) -> bool:
@@ -154,6 +168,8 @@ def _isolation(config: pytest.Config, given: dict[Flag, Any]) -> dict[str, Any]:
         options.TIMEOUT: _read(config, given, options.TIMEOUT, parse_seconds) or None,
         options.SANITIZE: _read(config, given, options.SANITIZE, _one_of(SANITIZER_TOOLS)),
     }
+    if options.GUARD in given:
+        need_child[options.SANITIZE] = None
     for flag, value in need_child.items():
         if value is None:
             continue

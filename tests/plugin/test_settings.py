@@ -39,6 +39,14 @@ def test_gpu_in_addopts_gives_way_to_a_dry_run_or_a_matrix_that_is_typed(setting
         ("--gpu-timeout=0", "gpu_timeout = 5", {}),
         ("--gpu-timeout=3", "gpu_isolate = off", {"timeout": 3, "isolate": "always"}),
         ("--gpu-isolate=off", "gpu_timeout = 5\ngpu_sanitize = memcheck", {"isolate": "off"}),
+        ("--gpu", "gpu_leaks = True  # it's cheap\ngpu_guard = off", {"leaks": True}),
+        ("--gpu", "gpu_workers = 2 # for each GPU", {"workers_per_gpu": 2}),
+        ("--gpu-guard", "gpu_sanitize = memcheck", {"guard": True}),
+        (
+            "--gpu-sanitize=memcheck",
+            "gpu_guard = true",
+            {"sanitize": "memcheck", "isolate": "always"},
+        ),
         ("--gpu-sanitize=RaceCheck", "", {"sanitize": "racecheck", "isolate": "always"}),
     ],
 )
@@ -55,6 +63,8 @@ def test_a_flag_implies_gpu_and_outranks_the_ini_file(settings, args, ini, expec
         ("--gpu-matrix=t4 --gpu-report=a", "", "--gpu-matrix cannot combine with --gpu-report"),
         ("--gpu-isolate=off --gpu-timeout=1", "", "=off cannot combine with --gpu-timeout"),
         ("--gpu-isolate=never", "", "--gpu-isolate: 'never' is not one of on-fault, always, off"),
+        ("--gpu-guard --gpu-sanitize=memcheck", "", "-guard cannot .* --gpu-sanitize: .*canaries"),
+        ("--gpu", "gpu_guard = 1\ngpu_sanitize = initcheck", "gpu_guard cannot .* gpu_sanitize"),
         ("--gpu", "gpu_timeout = soon", "gpu_timeout: 'soon' is not a time limit"),
         ("--gpu", "gpu_leaks = maybe", "gpu_leaks: .*'maybe'"),
     ],
@@ -62,6 +72,75 @@ def test_a_flag_implies_gpu_and_outranks_the_ini_file(settings, args, ini, expec
 def test_a_mistake_names_its_source(settings, args, ini, complaint):
     with pytest.raises(pytest.UsageError, match=complaint):
         settings(*args.split(), ini=ini)
+
+
+NATIVE = pytest.mark.skipif(pytest.version_tuple < (9,), reason="needs pytest 9")
+
+
+@pytest.fixture(params=["tool.pytest.ini_options", pytest.param("tool.pytest", marks=NATIVE)])
+def toml(request, project):
+    def read(text, *args):
+        project.pytester.makepyprojecttoml(f"[{request.param}]\n{text}")
+        return project.pytester.parseconfigure("-p", "gpulaunch", "--gpu", *args)
+
+    return read
+
+
+@pytest.mark.parametrize(
+    ("text", "field", "value"),
+    [
+        ("gpu_timeout = 300", "timeout", 300),
+        ("gpu_timeout = 1.5", "timeout", 1.5),
+        ('gpu_timeout = "2 min"', "timeout", 120),
+        ("gpu_workers = 2", "workers_per_gpu", 2),
+        ('gpu_workers = "2"', "workers_per_gpu", 2),
+        ("gpu_leaks = true", "leaks", True),
+        ('gpu_leaks = "true"', "leaks", True),
+        ("gpu_leaks = false", "leaks", False),
+    ],
+)
+def test_toml_values_with_or_without_quotes(toml, text, field, value):
+    assert getattr(Settings.of(toml(text)), field) == value
+
+
+def test_an_override_outranks_a_toml_value_and_a_wrong_one_is_refused(toml):
+    assert Settings.of(toml("gpu_timeout = true", "-o", "gpu_timeout=7")).timeout == 7
+    with pytest.raises(pytest.UsageError, match="gpu_timeout: 'True' is not a time limit"):
+        Settings.of(toml("gpu_timeout = true"))
+
+
+def gpu_markers(config):
+    return [line.split(":")[0] for line in config.getini("markers") if "in gpu_markers" in line]
+
+
+@pytest.mark.parametrize(
+    "typed", ['"gpu cuda"', '["gpu", "cuda"]', '["gpu: needs a CUDA device", "cuda(a, b): it\'s"]']
+)
+def test_markers_in_toml(toml, typed):
+    assert gpu_markers(toml(f"gpu_markers = {typed}")) == ["gpu", "cuda"]
+
+
+@pytest.mark.parametrize(
+    "typed",
+    [
+        "gpu multi-gpu  # not slow ones",
+        "gpu  # it's ours\n  multi-gpu",
+        "\n  gpu: needs a CUDA device\n  multi-gpu(count): needs several",
+        "'gpu', @pytest.mark.multi-gpu",
+    ],
+)
+def test_markers_in_an_ini_file(project, typed):
+    project.pytester.makeini(f"[pytest]\ngpu_markers = {typed}")
+    assert gpu_markers(project.pytester.parseconfigure("-p", "gpulaunch")) == ["gpu", "multi-gpu"]
+
+
+@pytest.mark.parametrize(
+    ("typed", "word"), [("gpu and not slow", "and"), ("gpu*", "gpu*"), ("gpu; cuda", "gpu;")]
+)
+def test_a_word_that_cannot_be_a_marker_is_refused(project, typed, word):
+    result = project.run("-o", f"gpu_markers={typed}")
+    assert result.ret == pytest.ExitCode.USAGE_ERROR
+    assert f"gpu_markers: {word!r} cannot be a marker's name" in result.stderr.str()
 
 
 @pytest.mark.parametrize(
