@@ -10,7 +10,7 @@ import pytest
 from launchlib import ComputeCapability, CudaVersion, Feature
 from launchlib.capability.architecture import Target
 from launchlib.capability.names import suggest
-from pytest_gpulaunch.directives import Directive, Exclusive, ExpectsFault, Timeout
+from pytest_gpulaunch.directives import CheckLeaks, Directive, Exclusive, ExpectsFault, Timeout
 from pytest_gpulaunch.features import FeatureName
 from pytest_gpulaunch.requirements import (
     CapabilityBetween,
@@ -58,7 +58,7 @@ class _RequiresGpu(pytest.MarkDecorator):
     `memory` is held against the device's total and `shared_memory` against the most that one
     block can have. `count` is of visible devices, and `cuda` is the driver's CUDA version.
     `timeout` is the test's own time limit in seconds; 0 lifts the run's. Under xdist, an
-    `exclusive` test has its device to itself.
+    `exclusive` test has its device to itself. `check_leaks=False` exempts it from `--gpu-leaks`.
     """
 
     # A mark and not a function, so that it also works bare in `pytestmark` and `marks=`.
@@ -78,6 +78,7 @@ class _RequiresGpu(pytest.MarkDecorator):
         cuda: _Version | None = None,
         timeout: float | str | None = None,
         exclusive: bool | None = None,
+        check_leaks: bool | None = None,
     ) -> pytest.MarkDecorator: ...
 
     def __call__(self, *tests: Any, **minimums: Any) -> Any:
@@ -159,10 +160,10 @@ def _count(value: object) -> Requirement:
     return DeviceCount(int(count))
 
 
-def _exclusive(value: object) -> Directive:
+def _switch(keyword: str, value: object) -> bool:
     if not isinstance(value, bool):
-        raise TypeError(f"exclusive={value!r} must be True or False.")
-    return Exclusive(value)
+        raise TypeError(f"{keyword}={value!r} must be True or False.")
+    return value
 
 
 _MINIMUMS: dict[str, Callable[[Any], Requirement | Directive]] = {
@@ -171,7 +172,8 @@ _MINIMUMS: dict[str, Callable[[Any], Requirement | Directive]] = {
     "count": _count,
     "cuda": lambda value: DriverAtLeast(CudaVersion.parse(value)),
     "timeout": lambda value: Timeout(parse_seconds(value)),
-    "exclusive": _exclusive,
+    "exclusive": lambda value: Exclusive(_switch("exclusive", value)),
+    "check_leaks": lambda value: CheckLeaks(_switch("check_leaks", value)),
 }
 
 

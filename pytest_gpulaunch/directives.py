@@ -28,6 +28,11 @@ class Exclusive(Directive):
     wanted: bool
 
 
+@dataclass(frozen=True)
+class CheckLeaks(Directive):
+    wanted: bool
+
+
 _Kind = TypeVar("_Kind", bound=Directive)
 
 

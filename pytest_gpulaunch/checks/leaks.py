@@ -17,7 +17,8 @@ from launchlib.harness.leaks import Ledger, Made
 from pytest_gpulaunch import options
 from pytest_gpulaunch.checks import libraries
 from pytest_gpulaunch.checks.listing import listing
-from pytest_gpulaunch.checks.reach import reachable
+from pytest_gpulaunch.checks.reach import reachable, reachable_from_globals
+from pytest_gpulaunch.directives import CheckLeaks, nearest
 
 _Fixture = pytest.FixtureDef[object]
 
@@ -29,12 +30,12 @@ class LeakCheck:
         self._wide_fixtures: set[_Fixture] = set()
         self._faulted = False
         self._watched: pytest.Item | None = None
-        self._passing = True
+        self._judged = True
         self._leaks: list[str] = []
         self._in_use: Counter[str] | None = None
         """The other libraries' counts when the test began. `None` if they must be taken anew."""
-        self._unheld: Counter[str] = Counter()
-        """The part of those that no wider fixture held."""
+        self._earlier: set[libraries.Block] = set()
+        """Their tensors' and arrays' memory when those counts were taken."""
 
     @pytest.hookimpl(wrapper=True)
     def pytest_fixture_setup(
@@ -56,7 +57,7 @@ class LeakCheck:
     def pytest_runtest_makereport(self) -> Generator[None, pytest.TestReport, pytest.TestReport]:
         report = yield
         # The traceback of a failure or a skip holds the test's variables.
-        self._passing = self._passing and report.passed
+        self._judged = self._judged and report.passed
         return report
 
     @pytest.hookimpl(wrapper=True)
@@ -68,7 +69,8 @@ class LeakCheck:
                 f"{self._flag} found that this test left alive:\n"
                 f"{listing(self._leaks, item.config)}\n"
                 "Close it or drop the references to it. To share it between tests, keep it in a "
-                "fixture of wider scope.",
+                "fixture of wider scope.\n"
+                "If it is meant to stay, mark the test with @requires_gpu(check_leaks=False).",
                 pytrace=False,
             )
 
@@ -78,15 +80,16 @@ class LeakCheck:
     def _watch(self, item: pytest.Item) -> None:
         if self._watched is item:
             return
-        self._watched, self._passing = item, True
+        check = nearest(item, CheckLeaks)
+        self._watched, self._judged = item, check is None or check.wanted
         # Finalizers run last first, so this one follows those of the test's own fixtures.
         item.addfinalizer(lambda: self._finish(item))
-        # Collecting garbage and searching fixtures are slow, so they wait for the counts to change.
+        # Collecting garbage and listing objects are slow, so they wait for the counts to change.
         if self._settle() and (in_use := libraries.bytes_in_use()) != self._in_use:
             if in_use.total():
                 _forget_last_failure()
                 gc.collect()
-            self._in_use, self._unheld = libraries.bytes_in_use(), self._count_unheld()
+            self._in_use, self._earlier = libraries.bytes_in_use(), libraries.live_blocks()
         self.ledger.clear()
         self.ledger.recording = True
 
@@ -94,18 +97,16 @@ class LeakCheck:
     def _excused(self) -> Iterator[None]:
         """For a wider fixture that is first asked for in the middle of a test."""
         self.ledger.recording = False
-        if self._settle():
-            self._unheld.subtract(self._count_unheld())
+        before = libraries.live_blocks()
         try:
             yield
         finally:
             self.ledger.recording = True
-            if self._settle():
-                self._unheld.update(self._count_unheld())
+            self._earlier |= libraries.live_blocks() - before
 
     def _finish(self, item: pytest.Item) -> None:
         self._watched, self.ledger.recording = None, False
-        if not (self._settle() and self._passing and self._anything_left()):
+        if not (self._settle() and self._judged and self._anything_left()):
             return
         self._drop_arguments(item)
         if self._anything_left():
@@ -134,31 +135,38 @@ class LeakCheck:
         for name, value in arguments.items():
             if id(value) not in shared:
                 found = reachable([value])
-                if libraries.addresses(found.values()) or any(
+                if libraries.blocks(found.values()) or any(
                     id(made.owner()) in found for made in self.ledger.alive()
                 ):
                     arguments[name] = None
 
     def _describe_leaks(self, item: pytest.Item) -> list[str]:
-        # What pytest keeps is not the test's doing: its class's instance, and captured log records.
-        kept = [getattr(item, "instance", None), *gc.get_referents(item.stash)]
-        held = reachable([*self._wide_holdings(), *kept])
-        borrowed = libraries.addresses(held.values())
+        held = reachable([*self._wide_holdings(), *_kept_by_pytest(item)])
+        blocks = libraries.blocks(held.values())
 
         def is_held(made: Made) -> bool:
-            return id(made.owner()) in held or any(each in made.addresses for each in borrowed)
+            return id(made.owner()) in held or any(b.address in made.addresses for b in blocks)
 
-        grown = libraries.bytes_in_use() - libraries.bytes_held_by(held.values()) - +self._unheld
+        grown = self._grown(blocks)
         return [
             *(f"{m.what}, made at {m.line}" for m in self.ledger.alive() if not is_held(m)),
             *(f"{nbytes:,} bytes of {name} memory" for name, nbytes in grown.items()),
         ]
 
-    def _count_unheld(self) -> Counter[str]:
-        in_use = libraries.bytes_in_use()
-        if not in_use.total():
-            return in_use
-        return in_use - libraries.bytes_held_by(reachable(self._wide_holdings()).values())
+    def _grown(self, held: set[libraries.Block]) -> Counter[str]:
+        """The bytes of new tensors and arrays that a global keeps alive.
+
+        That leaves out a library's own caches, and what only its native code holds.
+        """
+        live = libraries.live_blocks()
+        if new := live - self._earlier - held:
+            new &= libraries.blocks(reachable_from_globals(but_for=libraries.PACKAGES).values())
+        # An earlier test may have replaced a block with another of its size, unseen by the counts.
+        gained = _sizes(new) & (_sizes(live) - _sizes(self._earlier))
+        grown: Counter[str] = Counter()
+        for library, nbytes in gained.elements():
+            grown[library] += nbytes
+        return +grown
 
     def _wide_holdings(self) -> Iterator[object]:
         for fixture in self._wide_fixtures:
@@ -166,6 +174,20 @@ class LeakCheck:
                 yield fixture.cached_result[0]
                 # These hold the variables of a fixture that yields.
                 yield getattr(fixture, "_finalizers", None)
+
+
+def _sizes(blocks: set[libraries.Block]) -> Counter[tuple[str, int]]:
+    return Counter((block.library, block.nbytes) for block in blocks)
+
+
+def _kept_by_pytest(item: pytest.Item) -> Iterator[object]:
+    """The test's parameters, its class and instance, and captured log records."""
+    if isinstance(item, pytest.Function):
+        yield item.instance
+        yield from map(vars, getattr(item.cls, "__mro__", ()))
+        if hasattr(item, "callspec"):
+            yield item.callspec.params
+    yield from gc.get_referents(item.stash)
 
 
 def _forget_last_failure() -> None:

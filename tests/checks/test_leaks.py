@@ -121,25 +121,36 @@ class TestUnit(unittest.TestCase):
 CUPY = """
 import types, weakref
 
+class SingleDeviceMemoryPool:
+    def __init__(self): self.live = weakref.WeakSet()
+    def used_bytes(self): return sum(each.size for each in self.live)
+
+class MemoryPool:
+    __slots__ = ["pools"]
+    def __init__(self): self.pools = (SingleDeviceMemoryPool(), SingleDeviceMemoryPool())
+    def used_bytes(self): raise AssertionError("this starts CUDA")
+
 class PooledMemory:
-    def __init__(self, size):
-        self.size, self.ptr = size, id(self)
-        _live.add(self)
+    def __init__(self, size, pool):
+        self.size, self.ptr, self.pool = size, id(self), weakref.ref(pool)
+        pool.live.add(self)
+
+class MemoryPointer:
+    def __init__(self, size, device=0): self.mem = PooledMemory(size, _default.pools[device])
 
 class ndarray:
-    def __init__(self, nbytes): self.data = types.SimpleNamespace(mem=PooledMemory(nbytes))
+    def __init__(self, *args): self.data = MemoryPointer(*args)
 
-_live = weakref.WeakSet()
-cuda = types.SimpleNamespace(memory=types.SimpleNamespace(PooledMemory=PooledMemory))
-
-def get_default_memory_pool():
-    return types.SimpleNamespace(used_bytes=lambda: sum(each.size for each in _live))
+_default, plans = MemoryPool(), []
+cuda = types.SimpleNamespace(memory=types.SimpleNamespace(**globals()))
+def get_default_memory_pool(): return _default
+def fft(): plans.append(MemoryPointer(2**20))
 """
 
 COUNTED = """
-def array(nbytes):
+def array(*args):
     import cupy
-    return cupy.ndarray(nbytes)
+    return cupy.ndarray(*args)
 
 def test_bad_first_to_import_it(): KEPT.append(array(512))
 def test_local(): local = array(512)
@@ -157,6 +168,38 @@ def test_bad_beside_a_wide_fixture(shared): shared.append(array(64)); KEPT.appen
 @pytest.fixture(scope="module")
 def late(): KEPT.append(array(512))
 def test_wide_fixture_asked_for_late(request): request.getfixturevalue("late")
+
+def test_a_librarys_own_cache(): sys.modules["cupy"].fft()
+def test_bad_beside_a_librarys_cache(): sys.modules["cupy"].fft(); KEPT.append(array(768))
+def test_its_cache_is_left_alone(): assert len(sys.modules["cupy"].plans) == 2
+def test_a_compilers_global(): globals()["__compiled_fn_1"] = array(512)
+
+from weakref import finalize
+def test_a_librarys_finalizer(): finalize(sys.modules["cupy"], id, array(512))
+
+def test_replaces_as_much_as_it_keeps(): KEPT[0] = array(512)
+def test_is_not_blamed_for_that(): sys.modules["cupy"].fft()
+
+class Cache: pass
+def test_bad_class_attribute(): Cache.last = array(512)
+def test_bad_on_another_device(): KEPT.append(array(512, 1))
+
+MODELS = [[]]
+@pytest.mark.parametrize("model", MODELS)
+def test_parameter(model): model.append(array(512))
+
+class TestClass:
+    @classmethod
+    def setup_class(cls): cls.model = []
+    def test_adds_to_its_class(self): self.model.append(array(512))
+
+from pytest_gpulaunch import requires_gpu
+
+@requires_gpu(check_leaks=False)
+class TestExempt:
+    def test_exempt(self, cuda_context): KEPT.extend([array(512), cuda_context.event()])
+    @requires_gpu(check_leaks=True)
+    def test_bad_checked_again(self): KEPT.append(array(128))
 
 def test_bad_assertion(): local = array(8192); assert not local
 def test_bad_after_a_failure(): KEPT.append(array(256))
@@ -188,13 +231,16 @@ def test_clean_tests_raise_no_alarm_under_either_check(standin, run_with):
     run.result.pytest.assert_outcomes(passed=18, skipped=1, xfailed=1)
 
 
-def test_another_librarys_counter_is_read_once_it_is_loaded(standin, run_with, pytester):
+def test_another_librarys_arrays_are_checked_once_it_is_loaded(standin, run_with, pytester):
     pytester.makepyfile(cupy=CUPY)
     run = run_with(standin.pytest, COUNTED, "--gpu-leaks")
     run.assert_only_bad_tests_fail()
     assert "  512 bytes of CuPy memory" in run.text("test_bad_first_to_import_it")
     assert "  1,536 bytes of CuPy memory" in run.text("test_bad_beside_a_wide_fixture")
     assert "  256 bytes of CuPy memory" in run.text("test_bad_after_a_failure")
+    assert "  768 bytes of CuPy memory" in run.text("test_bad_beside_a_librarys_cache")
+    assert "  128 bytes of CuPy memory" in run.text("TestExempt.test_bad_checked_again")
+    assert "@requires_gpu(check_leaks=False)" in run.text("test_bad_class_attribute")
     assert run.failures["test_bad_assertion"].when == "call"
 
 
