@@ -21,7 +21,13 @@ __all__ = ["FaultWatch", "keep_objects_alive", "open_and_close_context"]
 
 _LAUNCHES_KEPT = 5
 # How torch, CuPy, JAX, Triton, Numba and NVIDIA's libraries word a failed CUDA call.
-_CUDA_ERROR = re.compile(r"cuda[ _]?(api|runtime|driver)?error|\[CUDA\]|\bcu[a-z]+_status_", re.I)
+_CUDA_ERROR = re.compile(
+    r"cuda[ _]?(api|runtime|driver)?error|\[CUDA\]|\bcu[a-z]+_status_|\bcufft_[a-z_]*(error|failed)"
+    # The driver's own words, which is all that some bindings pass on.
+    r"|an illegal (memory access|instruction) was|misaligned address|device-side assert"
+    r"|unspecified launch failure",
+    re.I,
+)
 _WITH_DEVICE_THREADS = ("jaxlib", "tensorflow", "torch_xla")
 _FILE_TYPES = (io.TextIOWrapper, io.BufferedWriter, io.BufferedRandom)
 
@@ -50,7 +56,7 @@ class FaultWatch:
 
     @staticmethod
     def is_symptom(error: BaseException) -> bool:
-        """Whether `error` is what some library raises when it meets a fault."""
+        """Whether `error`, or its cause, is what some library raises when it meets a fault."""
         if isinstance(error, BaseExceptionGroup):
             return all(map(FaultWatch.is_symptom, error.exceptions))
         if isinstance(error, DriverError):
@@ -58,7 +64,9 @@ class FaultWatch:
         if isinstance(error, AssertionError) or not isinstance(error, Exception):
             return False
         with contextlib.suppress(Exception):
-            return bool(_CUDA_ERROR.search(f"{type(error).__name__} {error}"))
+            if _CUDA_ERROR.search(f"{type(error).__name__} {error}"):
+                return True
+            return error.__cause__ is not None and FaultWatch.is_symptom(error.__cause__)
         return False
 
     def release_memory(self) -> None:

@@ -35,6 +35,7 @@ def start(config: pytest.Config, settings: Settings) -> None:
     from pytest_gpulaunch.faults.relay import Relay
     from pytest_gpulaunch.faults.sanitizer import Findings, locate_tool
     from pytest_gpulaunch.faults.stopping import Stopper
+    from pytest_gpulaunch.faults.wide_fixtures import WideFixtures
     from pytest_gpulaunch.machine import machine_of
 
     plugins = config.pluginmanager
@@ -53,5 +54,6 @@ def start(config: pytest.Config, settings: Settings) -> None:
     plugins.register(blame, "gpulaunch-blame")
     if child:
         child.blame = blame
+        plugins.register(WideFixtures(child.brief, blame, child.send), "gpulaunch-wide-fixtures")
     else:
         plugins.register(Relay(config, settings, blame, stopper, tool), "gpulaunch-relay")

@@ -1,7 +1,8 @@
 """Failing the test, and the phase of it, in which the device faulted."""
 
 import contextlib
-from collections.abc import Generator
+from collections.abc import Generator, Iterator
+from functools import partial
 from typing import Literal
 
 import pytest
@@ -15,6 +16,7 @@ from pytest_gpulaunch.faults.sanitizer import Findings
 Phase = Literal["setup", "call", "teardown"]
 _Wrapper = Generator[None, None, None]
 _STOPS = (KeyboardInterrupt, pytest.exit.Exception)
+_OUTCOMES = (pytest.fail.Exception, pytest.skip.Exception)
 _NO_FAULT = (
     "@expects_device_fault: the test ended, and the GPU has not faulted. "
     "Remove the decorator if it no longer should."
@@ -30,9 +32,14 @@ class Blame:
         self.verdict: str | None = None
         """Why this process can run no more tests, as told to the guilty one."""
         self._findings = findings
+        self._announced = False
         self._found_in: Phase | None = None
         self._ended: Phase | None = None
         """The phase whose report comes next. Subtests make reports in the middle of one."""
+        self._failed = False
+        """Whether the guilty test has been reported as failed."""
+        self._wider_errors: list[BaseException] = []
+        """From the fixtures that would have outlived the guilty test."""
         installed = contextlib.ExitStack()
         config.add_cleanup(installed.close)
         installed.enter_context(self.watch.installed())
@@ -58,8 +65,8 @@ class Blame:
                 # The next test runs in another process, which sets up fixtures of its own.
                 try:
                     item.session._setupstate.teardown_exact(None)
-                except (Exception, BaseExceptionGroup, pytest.fail.Exception) as error:
-                    self._set_aside(item, error)
+                except (Exception, BaseExceptionGroup, *_OUTCOMES) as error:
+                    self._wider_errors = list(self._unrelated(error))
 
     def _watched(self, item: pytest.Item, phase: Phase) -> _Wrapper:
         __tracebackhide__ = True
@@ -72,13 +79,17 @@ class Blame:
             raise
         self._look(item, phase, None)
 
+    def wait(self, raised: BaseException | None = None) -> DriverError | None:
+        """For the device. A fault is laid on the running test when its phase ends."""
+        self.fault = self.fault or self.watch.check(raised)
+        return self.fault
+
     def _look(self, item: pytest.Item, phase: Phase, raised: BaseException | None) -> None:
         self._ended = phase
-        if self.fault is None:
-            self.fault = self.watch.check(raised)
-            if self.fault:
-                keep_objects_alive()
-                item.ihook.pytest_gpulaunch_fault(item=item, error=self.fault)
+        if self.wait(raised) and not self._announced:
+            self._announced = True
+            keep_objects_alive()
+            item.ihook.pytest_gpulaunch_fault(item=item, error=self.fault)
         if self.verdict:
             return
         found = self._findings.take(item, phase) if self._findings else None
@@ -90,6 +101,8 @@ class Blame:
             if item.config.pluginmanager.has_plugin("rerunfailures"):
                 # It would try again in this process.
                 item.add_marker(pytest.mark.flaky(reruns=0, condition=False), append=False)
+            if phase == "call" and _unittest_expects_failure(item):
+                item.add_marker(pytest.mark.xfail(strict=False))
 
     def _explain_fault(self, item: pytest.Item, where: str) -> str | None:
         if self.fault is None:
@@ -104,18 +117,20 @@ class Blame:
 
     # With no ordering hint this follows unittest's, which sets `excinfo`, and precedes pytest's.
     def pytest_runtest_makereport(self, item: pytest.Item, call: pytest.CallInfo[None]) -> None:
-        if self._ended != call.when:
-            return
-        self._ended = None
         error = call.excinfo.value if call.excinfo else None
         expected = call.when == "call" and nearest(item, ExpectsFault) is not None
+        if self._ended != call.when:  # A subtest.
+            if expected and error is not None and self.watch.is_symptom(error) and self.wait(error):
+                call.excinfo = None
+            return
+        self._ended = None
+        if self._found_in == "teardown":
+            _attach(item, self._wider_errors)
         if self.verdict is None:
             if expected and error is None:
                 _fail(call, _NO_FAULT)
         elif call.when == "teardown" and self._found_in != "teardown":
-            if error is not None:
-                self._set_aside(item, error)
-                call.excinfo = None
+            self._judge_cleanup(item, call, list(self._unrelated(error)))
         elif expected and self.fault:
             if error is not None and self.watch.is_symptom(error):
                 call.excinfo = None
@@ -123,18 +138,62 @@ class Blame:
             _fail(call, self.verdict)
         elif isinstance(error, pytest.fail.Exception) and not error.pytrace:
             _fail(call, f"{error}\n\n{self.verdict}")
+        elif _xfails_for_some_errors(item) and not self.watch.is_symptom(error):
+            _fail(call, f"{self.verdict}\n\nThe test also raised {error!r}")
         else:
             error.add_note(self.verdict)
             if not isinstance(item, pytest.Function):  # A doctest, say, words its own failure.
                 item.add_report_section(call.when, "fault", self.verdict)
 
-    def _set_aside(self, item: pytest.Item, error: BaseException) -> None:
+    @pytest.hookimpl(wrapper=True, specname="pytest_runtest_makereport")
+    def pytest_runtest_makereport_around(
+        self,
+    ) -> Generator[None, pytest.TestReport, pytest.TestReport]:
+        report = yield
+        if self._wider_errors and not self._failed and hasattr(report, "wasxfail"):
+            report.outcome = "failed"  # The test's mark does not speak for those fixtures.
+            del report.wasxfail
+        if self.verdict and report.failed:
+            self._failed = True
+        return report
+
+    def _judge_cleanup(
+        self, item: pytest.Item, call: pytest.CallInfo[None], errors: list[BaseException]
+    ) -> None:
         """A fault fails its test once, however many fixtures then trip over it."""
+        errors += self._wider_errors
+        call.excinfo = None
+        if self._failed:
+            _attach(item, errors)
+        elif errors:
+            call.excinfo = pytest.CallInfo.from_call(partial(_raise, errors), "teardown").excinfo
+
+    def _unrelated(self, error: BaseException | None) -> Iterator[BaseException]:
+        """The errors in `error` that do more than repeat the fault."""
         if isinstance(error, BaseExceptionGroup):
             for each in error.exceptions:
-                self._set_aside(item, each)
-        elif not self.watch.is_symptom(error):
-            item.add_report_section("teardown", "error", f"After the fault: {error!r}")
+                yield from self._unrelated(each)
+        elif not (isinstance(error, pytest.skip.Exception | None) or self.watch.is_symptom(error)):
+            yield error
+
+
+def _attach(item: pytest.Item, errors: list[BaseException]) -> None:
+    for error in errors:
+        item.add_report_section("teardown", "error", f"After the fault: {error!r}")
+
+
+def _raise(errors: list[BaseException]) -> None:
+    __tracebackhide__ = True
+    raise errors[0] if len(errors) == 1 else BaseExceptionGroup("errors in teardown", errors)
+
+
+def _xfails_for_some_errors(item: pytest.Item) -> bool:
+    return any(mark.kwargs.get("raises") for mark in item.iter_markers("xfail"))
+
+
+def _unittest_expects_failure(item: pytest.Item) -> bool:
+    owners = (item.cls, item.obj) if isinstance(item, pytest.Function) and item.cls else ()
+    return any(getattr(each, "__unittest_expecting_failure__", False) for each in owners)
 
 
 def describe(fault: DriverError) -> str:

@@ -10,7 +10,6 @@ import contextlib
 import io
 import os
 import pickle
-import sys
 import threading
 import warnings
 from collections.abc import Generator, Iterator
@@ -20,7 +19,9 @@ from typing import TYPE_CHECKING, Any
 import pytest
 
 from pytest_gpulaunch.faults import CHILD_PLUGIN, coverage_data, leftovers, messages, remains
+from pytest_gpulaunch.faults.endings import ChildEnding
 from pytest_gpulaunch.faults.messages import Brief, Logged
+from pytest_gpulaunch.faults.parameters import fingerprints
 
 if TYPE_CHECKING:
     from launchlib import System
@@ -85,7 +86,8 @@ class Child:
         self._apply_options(config.option)
         if self.brief.workerinput is not None:
             vars(config).update(workerinput=self.brief.workerinput, workeroutput={})
-        return (yield)
+        config.pluginmanager.register(ending := ChildEnding(self.brief.folder), "gpulaunch-ending")
+        return (yield from ending.watch())
 
     def _apply_options(self, options: object) -> None:
         known = vars(options)
@@ -117,8 +119,9 @@ class Child:
             self.send(messages.Unable(f"it cannot use the GPU either. {problem}"))
             return True
         remains.arrange(self._config, self.brief.folder)
-        items = {key: item for item, key in messages.keys_of(session.items).items()}
-        self.send(messages.Ready(os.getpid()))
+        keys = messages.keys_of(session.items)
+        items = {key: item for item, key in keys.items()}
+        self.send(messages.Ready(os.getpid(), set(items), fingerprints(keys)))
         with self._chatter.shown(self._config):
             while order := self._link.recv():
                 following = items.get(order.following)
@@ -186,7 +189,7 @@ class Child:
     def pytest_runtest_logreport(self, report: pytest.TestReport) -> _Wrapper:
         with self._terminal.passing_on(False):
             result = yield
-        sys.stdout.flush()  # With -s, a test's output comes before its outcome.
+        remains.flush_output()  # With -s, a test's output comes before its outcome.
         data = self._config.hook.pytest_report_to_serializable(config=self._config, report=report)
         self.send(Logged("report", messages.plain(data)))
         return result

@@ -14,7 +14,8 @@ from typing import Any
 import pytest
 
 from pytest_gpulaunch import options
-from pytest_gpulaunch.faults import coverage_data, messages, remains, sanitizer
+from pytest_gpulaunch.faults import coverage_data, messages, parameters, remains, sanitizer
+from pytest_gpulaunch.faults.endings import Endings
 from pytest_gpulaunch.faults.process import ChildProcess, DiedError, python_command
 from pytest_gpulaunch.machine import machine_of
 
@@ -22,9 +23,11 @@ _CHILD_OPTIONS: dict[str, object] = {
     options.GPU.dest: True,
     options.REPORT.dest: None,
     options.REQUIRE.dest: None,
+    options.STRICT.dest: None,
     "cacheclear": False,
     "debug": None,
     "log_file_mode": "a",
+    "max_warnings": None,
     "pastebin": None,
     "stepwise": False,
     "stepwise_reset": False,
@@ -36,6 +39,8 @@ _CHILD_OPTIONS: dict[str, object] = {
     "looponfail": False,
     "numprocesses": None,
     "tx": [],
+    # pytest-rerunfailures
+    "fail_on_flaky": False,
     # pytest-html, pytest-json-report and pytest-reportlog
     "htmlpath": None,
     "json_report_file": "none",
@@ -60,7 +65,11 @@ class Children:
         self._environment = dict(os.environ)
         self._import_path = [entry for entry in sys.path if isinstance(entry, str)]
         self._numbers = itertools.count(1)
+        self._faulted_fixtures: dict[str, str] = {}
+        self._endings = Endings()
+        config.pluginmanager.register(self._endings, "gpulaunch-endings")
         self.collection_seconds = 0.0
+        self.fingerprints: messages.Fingerprints = {}
 
     def start(self, environment: Mapping[str, str], after_trouble: bool) -> ChildProcess:
         """A child that has collected the tests and is ready to run them."""
@@ -89,7 +98,10 @@ class Children:
         """Returns what the sanitizer found that no test was failed for."""
         try:
             child.end(patience)
-            coverage_data.collect(self._config, child.brief.folder)
+            folder = child.brief.folder
+            coverage_data.collect(self._config, folder)
+            self._endings.read(folder)
+            self._faulted_fixtures |= remains.read_note(folder, remains.FAULTED_FIXTURE) or {}
             log = child.brief.sanitizer_log
             return sanitizer.summarise(log) if log else None
         finally:
@@ -110,6 +122,8 @@ class Children:
             raise CannotStartError(answer.why)
         assert isinstance(answer, messages.Ready)
         child.pytest_id = answer.process_id
+        moved = parameters.moved(self.fingerprints, answer.fingerprints)
+        child.tests = {key: moved.get(key, key) for key in answer.tests}
 
     def _brief(self, own_devices: bool, after_trouble: bool) -> messages.Brief:
         config, system = self._config, machine_of(self._config).system
@@ -127,6 +141,7 @@ class Children:
             workerinput=messages.plain(workerinput),
             prove_device=after_trouble and system.origin == "probed",
             sanitizer_log=folder / "sanitizer.log" if self._tool else None,
+            faulted_fixtures=self._faulted_fixtures,
         )
 
     def _basetemp(self, in_worker: bool) -> str | None:

@@ -11,6 +11,10 @@ import pytest
 
 TestKey = tuple[str, int]
 """An item's full name, and how many earlier items have it too."""
+Fingerprint = dict[str, dict[str, str]]
+"""A test's parameters by name, each as the text of its parts by their places."""
+Fingerprints = dict[tuple[str, str], dict[TestKey, Fingerprint]]
+"""For each parametrized function."""
 
 
 @dataclass(frozen=True)
@@ -25,11 +29,13 @@ class Brief:
     workerinput: dict[str, object] | None
     prove_device: bool
     sanitizer_log: Path | None
+    faulted_fixtures: dict[str, str]
+    """What to say in place of setting up each wide fixture that faulted an earlier child."""
 
 
 @dataclass(frozen=True)
 class Run:
-    test: TestKey
+    test: TestKey | None
     following: TestKey | None
     failures_so_far: int
 
@@ -49,6 +55,8 @@ class TornDown:
 @dataclass(frozen=True)
 class Ready:
     process_id: int
+    tests: set[TestKey]
+    fingerprints: Fingerprints
 
 
 @dataclass(frozen=True)
@@ -63,6 +71,13 @@ class Entered:
     phase: Literal["setup", "call", "teardown"]
     verdict: str | None
     """A fault that the test has already been blamed for."""
+
+
+@dataclass(frozen=True)
+class GpuFixture:
+    """Sent before and after the teardown of a wide fixture that a GPU test set up."""
+
+    tearing_down: bool
 
 
 @dataclass(frozen=True)

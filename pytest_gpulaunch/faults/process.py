@@ -44,6 +44,8 @@ class ChildProcess:
         self.brief = brief
         self.pytest_id: int | None = None
         """Known once it is ready. Under a sanitizer, pytest is not the process that we started."""
+        self.tests: dict[messages.TestKey, messages.TestKey] = {}
+        """Its key for each of ours that it has collected."""
         self._link, theirs = multiprocessing.Pipe()
         with contextlib.ExitStack() as unless_started, theirs:
             unless_started.enter_context(self._link)

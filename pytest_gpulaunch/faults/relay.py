@@ -12,7 +12,7 @@ import pytest
 from pytest_gpulaunch import options
 from pytest_gpulaunch.directives import Timeout, nearest
 from pytest_gpulaunch.discovery import MARK
-from pytest_gpulaunch.faults import ENVIRONMENT, leftovers, messages
+from pytest_gpulaunch.faults import ENVIRONMENT, leftovers, made_up, messages, parameters
 from pytest_gpulaunch.faults.blame import Blame, describe
 from pytest_gpulaunch.faults.children import CannotStartError, Children
 from pytest_gpulaunch.faults.process import ChildProcess
@@ -59,6 +59,9 @@ class Relay:
         self._children.collection_seconds = time.monotonic() - self._began
         if not (self._relaying or self._why_no_child):
             self._relaying = any(map(self._limit_of, session.items))
+        if not self._why_no_child:
+            self._keys = messages.keys_of(session.items)
+            self._children.fingerprints = parameters.fingerprints(self._keys)
         if fault := self._blame.watch.check():
             why = f"the GPU faulted during collection, before any test. {describe(fault)}"
             self._stopper.stop(session, why)
@@ -102,6 +105,11 @@ class Relay:
         if not (self._relaying or variables):
             return None
         self._cancel_timers(item)
+        # A child that has the test is holding fixtures for it, which must go in its turn.
+        usual = self._running.get(_USUAL)
+        awaited = usual is not None and self._key_of(item) in usual.tests
+        if not (variables or awaited) and made_up.skip_if_marked(item):
+            return True
         # A child with other devices is not left idle, holding memory on them.
         last = bool(variables) and (nextitem is None or _variables_of(nextitem) != variables)
         error = self._tear_down_leftovers(item, nextitem) if variables else None
@@ -118,8 +126,8 @@ class Relay:
     def _tear_down_leftovers(self, item: pytest.Item, nextitem: pytest.Item | None) -> str | None:
         if _USUAL not in self._running:
             return leftovers.tear_down(item.session, nextitem)
-        following = self._key_of(nextitem) if nextitem else None
-        error = leftovers.tear_down_in(self._running[_USUAL], following, self._limit_of(item))
+        child = self._running[_USUAL]
+        error = leftovers.tear_down_in(child, self._key_in(child, nextitem), self._limit_of(item))
         if error:  # It may be stuck or dead.
             self._children.end(self._running.pop(_USUAL), _SHORT_PATIENCE_SECONDS)
         return error
@@ -129,6 +137,9 @@ class Relay:
             self._keys = messages.keys_of([*item.session.items])
         return self._keys.get(item) or messages.keys_of([item])[item]
 
+    def _key_in(self, child: ChildProcess, item: pytest.Item | None) -> messages.TestKey | None:
+        return child.tests.get(self._key_of(item)) if item else None
+
     def _relay(
         self, item: pytest.Item, nextitem: pytest.Item | None, teardown_error: str | None
     ) -> bool:
@@ -137,12 +148,12 @@ class Relay:
         if variables not in self._running:
             self._running[variables] = self._children.start(dict(variables), self._had_trouble)
         child = self._running[variables]
-        following = self._key_of(nextitem) if nextitem else None
-        child.send(messages.Run(self._key_of(item), following, item.session.testsfailed))
+        test, following = self._key_in(child, item), self._key_in(child, nextitem)
+        child.send(messages.Run(test, following, item.session.testsfailed))
         replay = Replay(item, child, teardown_error)
         own_limit = nearest(item, Timeout) is not None
         whose = "requires_gpu" if own_limit else options.spelling(self._config, options.TIMEOUT)
-        if not replay.follow(self._limit_of(item), whose):
+        if not replay.follow(self._limit_of(item), None if own_limit else self._timeout, whose):
             self._had_trouble = True
             patience = 0 if replay.killed else _PATIENCE_SECONDS
             self._children.end(self._running.pop(variables), patience)

@@ -2,16 +2,19 @@
 
 import contextlib
 import faulthandler
+import json
 import os
 import re
 import signal
 import sys
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any, NoReturn
+from typing import Any, NoReturn, TextIO, cast
 
 import pytest
 
+FAILED_ENDING = "failed-ending"
+FAULTED_FIXTURE = "faulted-fixture"
 _STACK = "stack"
 _CHATTER = "chatter"
 _STREAMS = {"out": "stdout", "err": "stderr"}
@@ -63,12 +66,19 @@ class Chatter:
         try:
             yield
         finally:
+            os.ftruncate(self._file[1], 0)  # Only how it ends is of interest now.
+            os.lseek(self._file[1], 0, os.SEEK_SET)
             _redirect(self._file, captures)
 
 
+def flush_output() -> None:
+    for stream in (sys.stdout, sys.stderr, sys.__stdout__, sys.__stderr__):
+        with contextlib.suppress(Exception):  # A test may have closed it, or put anything there.
+            cast("TextIO", stream).flush()
+
+
 def _redirect(destinations: dict[int, int], captures: dict[str, Any]) -> None:
-    sys.stdout.flush()
-    sys.stderr.flush()
+    flush_output()
     for number, destination in destinations.items():
         os.dup2(destination, number)
     for capture in captures.values():
@@ -80,6 +90,16 @@ def _descriptor_captures(config: pytest.Config) -> dict[str, Any]:
         return {}
     manager: Any = config.pluginmanager.get_plugin("capturemanager")
     return {name: getattr(manager._global_capturing, short) for short, name in _STREAMS.items()}
+
+
+def write_note(folder: Path, name: str, value: object) -> None:
+    draft = folder / "draft"  # The child may be killed at any moment.
+    draft.write_text(json.dumps(value))
+    draft.replace(folder / name)
+
+
+def read_note(folder: Path, name: str) -> Any:
+    return json.loads(_read(folder / name) or "null")
 
 
 def read_chatter(folder: Path) -> str:

@@ -1,12 +1,15 @@
 """Running one test in a child, and reporting it here as if it had run here."""
 
 import time
+from typing import Any
 
 import pytest
 
-from pytest_gpulaunch.faults import messages, remains, sanitizer
+from pytest_gpulaunch.copies import original_id
+from pytest_gpulaunch.faults import made_up, messages, remains, sanitizer
 from pytest_gpulaunch.faults.blame import Phase, failure
 from pytest_gpulaunch.faults.process import ChildProcess, DiedError
+from pytest_gpulaunch.labels import attach_label, label_of
 
 _CATCH_UP_SECONDS = 0.1
 
@@ -30,17 +33,21 @@ class Replay:
     def began(self) -> bool:
         return self._started or bool(self._reports)
 
-    def follow(self, limit: float | None, whose_limit: str) -> bool:
-        """Report the test that the child was sent. Returns whether the child can run another."""
+    def follow(self, limit: float | None, fixture_limit: float | None, whose_limit: str) -> bool:
+        """Report the test that the child was sent. Returns whether the child can run another.
+
+        With no `limit`, each fixture of earlier GPU tests has `fixture_limit` for its teardown.
+        """
         try:
-            return self._follow(limit)
+            return self._follow(limit, fixture_limit)
         except DiedError as death:
             trouble = f"The process running this test {death}{self._during()}."
             worth_reporting = self.began
         except TimeoutError:
             self._child.dump_stack()
             trouble = (
-                f"Timed out after {limit:g} s{self._during()}, the limit set by {whose_limit}. "
+                f"Timed out after {limit or fixture_limit:g} s{self._during()}, "
+                f"the limit set by {whose_limit}{'' if limit else ' for a fixture of GPU tests'}. "
                 "If it is only slow, give it longer with requires_gpu(timeout=...)."
             )
             worth_reporting = True
@@ -49,7 +56,7 @@ class Replay:
             self.fail(trouble)
         return False
 
-    def _follow(self, limit: float | None) -> bool:
+    def _follow(self, limit: float | None, fixture_limit: float | None) -> bool:
         item, session = self._item, self._item.session
         self._deadline = time.monotonic() + limit if limit else None
         while True:
@@ -58,11 +65,12 @@ class Replay:
                     if phase == "setup" and self._entered and limit:  # A retry starts afresh.
                         self._deadline = time.monotonic() + limit
                     self._entered, self._entered_at = message, time.time()
+                case messages.GpuFixture(tearing_down) if fixture_limit and not limit:
+                    self._deadline = time.monotonic() + fixture_limit if tearing_down else None
                 case messages.Logged("start"):
                     self._start()
-                case messages.Logged("report", data):
-                    config = item.config
-                    self._log(config.hook.pytest_report_from_serializable(config=config, data=data))
+                case messages.Logged("report", dict(data)):
+                    self._log(self._rebuilt(data))
                 case messages.Logged("finish"):
                     self._finish()
                 case messages.Printed(text):
@@ -86,6 +94,21 @@ class Replay:
                     raise KeyboardInterrupt
                 case messages.Exited(reason, returncode):
                     pytest.exit(str(reason), returncode)
+
+    def _rebuilt(self, data: dict[str, Any]) -> pytest.TestReport:
+        item, config = self._item, self._item.config
+        subtest = data.get("_subtest.context")
+        report: pytest.TestReport = config.hook.pytest_report_from_serializable(
+            config=config, data=data
+        )
+        if subtest:  # Its values are text already, which pytest has just quoted again.
+            vars(report)["context"].kwargs.update(subtest["kwargs"])
+        # The child may know the test by another id.
+        if report.nodeid != item.nodeid:
+            report.nodeid, report.location = item.nodeid, item.location
+            if label := label_of(report):
+                attach_label(report, {**label, "test": original_id(item)})
+        return report
 
     def _receive(self) -> object:
         try:
@@ -135,18 +158,10 @@ class Replay:
         return "" if phase == "call" else f" in {phase}"
 
     def _report(self, when: Phase, message: str | None) -> pytest.TestReport:
-        item, plugins = self._item, self._item.config.pluginmanager
         call = failure(message, when) if message else pytest.CallInfo.from_call(lambda: None, when)
         if message:
             call.start, call.duration = self._entered_at, call.stop - self._entered_at
-        # Other plugins may expect the test's fixtures, which were never set up in this process.
-        others = [
-            plugin
-            for name, plugin in plugins.list_name_plugin()
-            if plugin and name != "runner" and not name.startswith("gpulaunch")
-        ]
-        make = plugins.subset_hook_caller("pytest_runtest_makereport", others)
-        report: pytest.TestReport = make(item=item, call=call)
+        report = made_up.report_of(self._item, call)
         if last := next(reversed(self._reports.values()), None):
             report.sections[:], report.user_properties[:] = last.sections, last.user_properties
         if message:
@@ -162,8 +177,6 @@ class Replay:
         )
 
     def _log(self, report: pytest.TestReport) -> None:
-        if report.nodeid != self._item.nodeid:
-            report.nodeid = self._item.nodeid
         if report.when == "teardown" and self._teardown_error:
             own = report.longreprtext if report.failed else ""
             report.outcome, report.longrepr = "failed", f"{self._teardown_error}\n{own}".rstrip()

@@ -184,3 +184,83 @@ def test_a_doctest_that_meets_its_fault_is_told_of_its_launches(suite):
     result = suite.run("--doctest-modules")
     result.pytest.assert_outcomes(failed=1, passed=1)
     result.pytest.stdout.fnmatch_lines(["The GPU faulted in this test: *", "  fault(int 7) with *"])
+
+
+def test_an_expected_fault_excuses_cuda_errors_and_no_others(suite):
+    suite.tests("""
+        def fixture(error, scope="function"):
+            @pytest.fixture(scope=scope)
+            def raises():
+                yield
+                raise error
+            return raises
+        checks, wide = fixture(AssertionError("own")), fixture(ValueError("wide"), "session")
+        trips = fixture(RuntimeError("cuFFT error: CUFFT_EXEC_FAILED"), "session")
+        trips_too = fixture(OSError("cuMemFree failed: an illegal memory access was encountered"))
+
+        @expects_device_fault
+        def test_own(cuda_context, stream, checks): run(cuda_context, "fault")
+        def test_uses(wide): pass
+        @expects_device_fault
+        def test_wide(cuda_context): run(cuda_context, "fault")
+        @pytest.mark.xfail
+        def test_xfail(cuda_context, wide): run(cuda_context, "fault")
+        @expects_device_fault
+        def test_wrapped(cuda_context, trips, trips_too):
+            run(cuda_context, "fault")
+            try:
+                cuda_context.synchronize()
+            except ll.DriverError as error:
+                raise RuntimeError("kernel failed") from error
+        def test_last(): pass
+    """)
+    result = suite.run()
+    assert result.outcomes == {
+        **dict.fromkeys(["own", "wide"], "PASSED ERROR"),
+        **dict.fromkeys(["uses", "wrapped", "last"], "PASSED"),
+        "xfail": "XFAIL ERROR",
+    }, result
+    result.pytest.stdout.fnmatch_lines(["E*AssertionError: own", *["E*ValueError: wide"] * 2])
+
+
+@pytest.mark.skipif(not hasattr(pytest, "Subtests"), reason="needs pytest 9")
+def test_an_expected_fault_may_be_met_in_a_subtest(suite):
+    suite.tests("""
+        pytestmark = expects_device_fault
+        def test_fixture(cuda_context, subtests):
+            with subtests.test("no fault yet"):
+                raise RuntimeError("CUDA error: invalid argument")
+            with subtests.test("met"):
+                run(cuda_context, "fault")
+                cuda_context.synchronize()
+        class TestCase(unittest.TestCase):
+            def test_method(self):
+                with self.subTest("met"):
+                    fault_without_launchlib()
+                    raise RuntimeError("CUDA error: an illegal memory access was encountered")
+    """)
+    result = suite.run()
+    assert result.outcomes["method"] == "PASSED"
+    assert "SUBFAILED[no fault yet]" in result.stdout
+    assert "SUBFAILED[met]" not in result.stdout
+
+
+def test_an_expected_failure_covers_a_fault_unless_it_names_another_error(suite):
+    suite.tests("""
+        @pytest.mark.xfail(raises=NotImplementedError)
+        def test_other(cuda_context):
+            run(cuda_context, "fault")
+            raise NotImplementedError
+        @pytest.mark.xfail(raises=ll.DriverError)
+        def test_named(cuda_context):
+            run(cuda_context, "fault")
+            cuda_context.synchronize()
+        class TestCase(unittest.TestCase):
+            @unittest.expectedFailure
+            def test_method(self):
+                fault_without_launchlib()
+                assert False
+    """)
+    result = suite.run()
+    assert result.outcomes == {"other": "FAILED", "named": "XFAIL", "method": "XFAIL"}, result
+    assert "The test also raised NotImplementedError()" in result.stdout

@@ -69,11 +69,11 @@ def test_subtests(suite):
     suite.tests("""
         def test_it(subtests):
             for n in range(2):
-                with subtests.test(f"part {n}"):
+                with subtests.test(f"part {n}", n=n):
                     assert n
     """)
     last_lines = [
         suite.run(f"--gpu-isolate={mode}").stdout.splitlines()[-4:-1] for mode in ("off", "always")
     ]
     assert last_lines[0] == last_lines[1]
-    assert "SUBFAILED[part 0]" in "".join(last_lines[1])
+    assert "SUBFAILED[part 0] (n=0)" in "".join(last_lines[1])

@@ -138,11 +138,25 @@ def test_a_test_whose_id_changes_is_not_taken_for_another(suite):
     suite.tests("""
         @pytest.mark.parametrize("n", [os.getpid()])
         def test_unstable(n): pass
+        @pytest.mark.parametrize("n", [os.getpid()])
+        @pytest.mark.parametrize("why", [
+            pytest.param("gate", marks=requires_gpu(memory="9TiB")),
+            pytest.param("mark", marks=pytest.mark.skip),
+        ])
+        def test_skipped(n, why): pass
         def test_stable(): pass
     """)
     result = suite.run("--gpu-isolate=always")
-    result.pytest.assert_outcomes(errors=1, passed=1)
+    result.pytest.assert_outcomes(errors=1, skipped=2, passed=1)
     assert "an id that is the same in every process" in result.stdout
+
+
+def test_a_skipped_test_needs_no_child(suite):
+    suite.tests(GUILTY + '@requires_gpu(memory="9TiB")\ndef test_gated(): pass')
+    result = suite.run()
+    result.pytest.assert_outcomes(failed=1, skipped=1)
+    result.pytest.stdout.fnmatch_lines(["*1  skipped *needs*", "SKIPPED ?1? test_it.py:3: needs*"])
+    assert len({call["pid"] for call in result.calls}) == 2  # The probe and the run.
 
 
 def test_pytest_exit_in_a_child_ends_the_run(suite):
@@ -198,9 +212,14 @@ def test_a_child_shows_its_tests_output_but_not_its_start(suite, capture):
             with capsys.disabled():
                 print(f"<{n}>", end="")
             run(cuda_context, "fault")
+        def test_replaces_the_streams(monkeypatch):
+            mute = type("NoFlush", (), {"write": len})()
+            monkeypatch.setattr("sys.stdout", mute)
+            monkeypatch.setattr("sys.stderr", mute)
     """)
     result = suite.run(f"--capture={capture}")
-    assert "<0>F<1>F" in result.stdout
+    assert "<0>F<1>F." in result.stdout
+    result.pytest.assert_outcomes(failed=2, passed=1)
     assert result.stderr == "<configure>\n"
     assert result.stdout.count("<collected>") == result.stdout.count("<unconfigure>") == 1
 
