@@ -20,6 +20,7 @@ from launchlib.errors import KernelArgumentError
 _TOKEN = re.compile(r"(?:::)?[A-Za-z_]\w*(?:::[A-Za-z_]\w*)*|\d\w*|::|\S")
 _COMMENT = re.compile(r"//[^\n]*|/\*.*?\*/", re.DOTALL)
 _DEFAULT_VALUE = re.compile(r"=(?:[^,(){}]|\([^()]*\)|\{[^{}]*\})*")
+_QUALIFIER_MACRO = re.compile(r"[A-Z_]*(RESTRICT|GRID_CONSTANT)_*")
 _ATTRIBUTE = re.compile(r"\[\[[^][]*\]\]")
 _IGNORED = {"typename", "volatile", "__restrict__", "__restrict", "restrict", "__grid_constant__"}
 _TAGS = {"struct", "class", "union", "enum"}
@@ -115,10 +116,11 @@ def _split(text: str) -> list[list[str]]:
 def _parse(tokens: list[str]) -> Parameter:
     written = " ".join(tokens)
     tokens = ["*" if token == "&" else token for token in tokens if token not in _TAGS]
-    if "(" in tokens and ")" in tokens and tokens[tokens.index(")") + 1 :][:1] == ["["]:
+    after_parentheses = tokens[tokens.index(")") + 1 :][:1] if {"(", ")"} <= {*tokens} else []
+    if after_parentheses == ["["]:
         # A pointer to rows, `float (*m)[4]`, takes the same data as a pointer to their elements.
         tokens = [token for token in tokens[: tokens.index(")")] if token != "("]
-    elif "(" in tokens and ")" in tokens and tokens[tokens.index("(") + 1 :][:1] == ["*"]:
+    elif after_parentheses == ["("] and tokens[tokens.index("(") + 1 :][:1] == ["*"]:
         tokens = ["void", *tokens[tokens.index("(") + 1 : tokens.index(")")]]  # To a function.
     elif "[" in tokens:
         *tokens, name_or_type = tokens[: tokens.index("[")] or [""]
@@ -130,8 +132,7 @@ def _parse(tokens: list[str]) -> Parameter:
         name = words.pop()
     base = [word for word in words if word != "*"]
     stars = len(words) - len(base)
-    # Beside a type, a word in capitals is a macro for a qualifier, such as RESTRICT.
-    base = [word for word in base if not word.isupper()] or base[:1]
+    base = [word for word in base if not _QUALIFIER_MACRO.fullmatch(word)] or base
     is_integer = bool(base) and set(base) <= _INTEGER_WORDS
     is_type = is_integer or (len(base) == 1 and re.match(r"[A-Za-z_:]", base[0]))
     if not is_type or name in ("float", "double", "bool", "void"):

@@ -14,6 +14,7 @@ from launchlib.arguments.types import CType, Kind
 
 TENSOR_MAP_SIZE = 128
 _CTYPES_RECORDS = (ctypes.Structure, ctypes.Union, ctypes.Array)
+_IN_CTYPES = {"int8": "bytes8", "float16": "uint16", "bfloat16": "uint16"}
 
 
 def _fields(dtype: np.dtype[Any], start: int = 0) -> Iterator[tuple[str, np.dtype[Any], int]]:
@@ -24,18 +25,24 @@ def _fields(dtype: np.dtype[Any], start: int = 0) -> Iterator[tuple[str, np.dtyp
             yield name, field.base, start + offset
 
 
-def check_record_layout(dtype: np.dtype[Any], ctype: CType, given: str) -> None:
-    """Refuse a record whose fields cannot lie where C puts those of `ctype`."""
-    for name, field, offset in _fields(dtype):
+def _check_field_types(dtype: np.dtype[Any], ctype: CType, given: str, *also: str) -> None:
+    """`also` are taken in place of a vector's lane."""
+    for name, field, _ in _fields(dtype):
         if field.hasobject or not field.isnative:
             raise Refusal(given, f"Field {name!r} is {field.str}; use a native-order number type.")
-        if ctype.kind is Kind.VECTOR and field.name != ctype.dtype:
+        if ctype.kind is Kind.VECTOR and field.name not in (ctype.dtype, *also):
             raise Refusal(given, f"Field {name!r} is {field.name}; make it {ctype.dtype}.")
+
+
+def check_record_layout(dtype: np.dtype[Any], ctype: CType, given: str) -> None:
+    """Refuse a record whose fields cannot lie where C puts those of `ctype`."""
+    _check_field_types(dtype, ctype, given)
+    for name, field, offset in _fields(dtype):
         if offset % min(field.alignment, ctype.alignment):
             raise Refusal(
                 given,
                 f"Field {name!r} is at offset {offset}, where C would not put it. "
-                "Build a dtype with align=True, and a ctypes.Structure without _pack_.",
+                "Build the dtype with align=True.",
             )
 
 
@@ -47,7 +54,8 @@ def _record_bytes(value: Any, ctype: CType) -> bytes | None:
         check_record_layout(value.dtype, ctype, describe(value))
         return value.tobytes()
     if isinstance(value, ctypes.Structure) and (dtype := _dtype_of(type(value))):
-        check_record_layout(dtype, ctype, describe(value))
+        # ctypes lays fields out as C does, so only their types can be wrong.
+        _check_field_types(dtype, ctype, describe(value), _IN_CTYPES.get(ctype.dtype, ctype.dtype))
     if isinstance(value, (*_CTYPES_RECORDS, bytes, bytearray)):
         return bytes(value)
     if type(value).__name__ in ("CUtensorMap", "CUtensorMap_st"):

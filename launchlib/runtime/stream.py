@@ -215,6 +215,8 @@ def resolve_stream(scope: Scope, stream: object) -> Stream:
         borrowed = Stream(scope, Handle(value, keeps=stream))
     else:
         borrowed = _Transient(scope, value, stream, known.follower if known else None)
+        if known and known._capture:
+            known._capture.join(borrowed)
     scope.streams[value] = borrowed
     scope.recent_streams.append(borrowed)
     return borrowed

@@ -64,6 +64,8 @@ def test_a_parameter_list_as_people_paste_it(module, text):
         (PLAIN.replace("y", "x"), "names 'x' twice"),
         (PLAIN.replace("a, ", "a "), "is not a type followed by a name"),
         (PLAIN.replace("float a", "unsigned float"), "is not a type followed by a name"),
+        (PLAIN.replace("int n", "UNSIGNED int n"), "is not a type followed by a name"),
+        (PLAIN.replace("float* out", "float (*out)"), "is not a type followed by a name"),
         (["float a"], "give a str"),
     ],
 )

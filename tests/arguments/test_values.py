@@ -166,6 +166,22 @@ def test_a_raw_address_must_be_one(address):
         ll.Pointer(address)
 
 
+def test_ctypes_mirrors_of_packed_structs_and_of_lanes_that_ctypes_lacks(ctx):
+    source = """
+    struct __half2 { short x, y; };
+    #pragma pack(1)
+    struct Packed { char c; int n; };
+    #pragma pack()
+    struct Outer { double d; Packed p; };
+    __global__ void k(Outer, char4, __half2) {}"""
+    fields = {"_fields_": [("c", ctypes.c_char), ("n", ctypes.c_int)]}
+    packed = type("Packed", (ctypes.Structure,), {"_pack_": 1, "_layout_": "ms", **fields})
+    mirrors = [(ctypes.c_double, packed), [ctypes.c_char] * 4, [ctypes.c_uint16] * 2]
+    arguments = [structure(ctypes.Structure, *each) for each in mirrors]
+    ll.launch(ctx.compile(source).kernel("k"), *arguments, grid=1, block=1)
+    assert len(ctx.launches[-1].arguments) == 3
+
+
 def test_an_address_from_cuda_bindings(pack):
     address = pytest.importorskip("cuda.bindings.driver").CUdeviceptr(16)
     assert pack("float*", ll.Pointer(address)) == struct.pack("<Q", 16)

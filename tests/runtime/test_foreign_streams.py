@@ -116,6 +116,21 @@ def test_the_host_waits_for_a_writer_that_another_librarys_capture_cannot(standi
     assert (wait["stream"], launch["call"]) == (result.value, "cuLaunchKernelEx")
 
 
+def wait_for_a_fork_through_a_new_wrapper():
+    ctx, kernel, x = saxpy_and_array()
+    ours, fork = ctx.stream(), Theirs().handle
+    with ours.capture():
+        call(load_driver().cuStreamBeginCapture, fork, 0)  # The stand-in follows no forks.
+        kernel.launch(PARAMS, Theirs(fork), 1.0, x, x, x, 4)
+        ours.wait(Theirs(fork))
+    return ours.handle
+
+
+def test_a_stream_stays_in_a_capture_whichever_object_wraps_it(standin):
+    result = standin.call(wait_for_a_fork_through_a_new_wrapper)
+    assert {each["stream"] for each in result.calls_to("cuStreamWaitEvent")} == {result.value}
+
+
 def exported_stream():
     ctx, kernel, x = saxpy_and_array()
     kernel.launch(PARAMS, ctx.stream(), 1.0, x, x, x, 4)
