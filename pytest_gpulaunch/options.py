@@ -110,10 +110,12 @@ def add_long_spellings(parser: pytest.Parser) -> None:
 
 def ini_text(config: pytest.Config, name: str) -> str:
     """A setting as text with no comments, whatever the file's format. A list has a line an item."""
-    # In pytest 9's own TOML table `getini` takes one type, so never both `300` and `"5 min"`.
     stored = vars(config).get("_inicfg") or vars(config).get("inicfg") or {}
-    entry: Any = stored.get(name)
-    value = entry.value if getattr(entry, "mode", None) == "toml" else config.getini(name)
+    try:
+        value = config.getini(name)
+    except (TypeError, pytest.UsageError):
+        # In pytest 9's own TOML table `getini` takes one type, so never both `300` and `"5 min"`.
+        value = getattr(stored[name], "value", stored[name])
     text = "\n".join(map(str, value)) if isinstance(value, list) else str(value)
     return re.sub(r"#.*", "", text).strip()
 

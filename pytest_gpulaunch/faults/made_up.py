@@ -20,7 +20,7 @@ def report_of(item: pytest.Item, call: pytest.CallInfo[None]) -> pytest.TestRepo
 
 
 def skip_if_marked(item: pytest.Item) -> bool:
-    """Report `item` as skipped, if a gate or a mark says so. Its hooks could meet a dead GPU."""
+    """Report `item` as skipped, if a gate or a mark says so. For a test that no child has."""
     reason = _reason_to_skip(item)
     if reason is None:
         return False
@@ -38,10 +38,11 @@ def skip_if_marked(item: pytest.Item) -> bool:
 
 def _reason_to_skip(item: pytest.Item) -> str | None:
     for mark in item.iter_markers("skipif"):
-        # A condition in a string is code, which may ask about the GPU.
-        if any(isinstance(each, str) for each in (*mark.args, mark.kwargs.get("condition"))):
+        # Any other condition is code, which may ask about a GPU that is dead in this process.
+        conditions = (*mark.args, mark.kwargs.get("condition"))
+        if not all(isinstance(each, bool | None) for each in conditions):
             return None
-    with contextlib.suppress(TypeError, pytest.fail.Exception):  # The child reports a bad mark.
+    with contextlib.suppress(TypeError, pytest.fail.Exception):  # A malformed mark.
         if skip := evaluate_skip_marks(item):
             return skip.reason
     return None

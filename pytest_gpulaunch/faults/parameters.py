@@ -36,6 +36,9 @@ def fingerprints(keys: Mapping[pytest.Item, TestKey]) -> Fingerprints:
                     seen[id(value)] = outline(value)
             function = functions[item.parent.nodeid, item.originalname]
             function[key] = {name: seen[id(value)] for name, value in arguments.items()}
+            # Only ids that pytest numbered can change places. Any other names its case.
+            numbered = rf"\b({'|'.join(map(re.escape, arguments))})\d+\b"
+            function[key]["its id"] = {"": re.sub(numbered, r"\1", item.callspec.id)}
     return functions
 
 

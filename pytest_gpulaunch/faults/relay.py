@@ -105,11 +105,6 @@ class Relay:
         if not (self._relaying or variables):
             return None
         self._cancel_timers(item)
-        # A child that has the test is holding fixtures for it, which must go in its turn.
-        usual = self._running.get(_USUAL)
-        awaited = usual is not None and self._key_of(item) in usual.tests
-        if not (variables or awaited) and made_up.skip_if_marked(item):
-            return True
         # A child with other devices is not left idle, holding memory on them.
         last = bool(variables) and (nextitem is None or _variables_of(nextitem) != variables)
         error = self._tear_down_leftovers(item, nextitem) if variables else None
@@ -149,6 +144,8 @@ class Relay:
             self._running[variables] = self._children.start(dict(variables), self._had_trouble)
         child = self._running[variables]
         test, following = self._key_in(child, item), self._key_in(child, nextitem)
+        if test is None and not teardown_error and made_up.skip_if_marked(item):
+            return True
         child.send(messages.Run(test, following, item.session.testsfailed))
         replay = Replay(item, child, teardown_error)
         own_limit = nearest(item, Timeout) is not None

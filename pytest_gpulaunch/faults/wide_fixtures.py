@@ -4,7 +4,7 @@ Their teardown is timed even if it falls to a test with no limit. And one that f
 child is not set up again, as pytest would not do in one process, for each try costs a child.
 """
 
-from collections.abc import Callable, Generator
+from collections.abc import Callable, Generator, Mapping, Sequence
 from typing import Any, NoReturn
 
 import pytest
@@ -68,7 +68,7 @@ class WideFixtures:
         item = self._item
         if request.scope == "function" or not (item and self._in_setup) or _varies(item):
             return (yield)
-        key = repr((fixturedef.baseid, fixturedef.argname, request.node.nodeid))
+        key = repr((request.node.nodeid, fixturedef.baseid, _lineage(fixturedef.argname, item)))
         if message := self._brief.faulted_fixtures.get(key):
 
             def refuse(*args: object, **kwargs: object) -> NoReturn:
@@ -97,7 +97,20 @@ class WideFixtures:
             remains.write_note(self._brief.folder, remains.FAULTED_FIXTURE, {key: message})
 
 
+def _definitions(item: Any) -> Mapping[str, Sequence[pytest.FixtureDef[Any]]]:
+    return item._fixtureinfo.name2fixturedefs if hasattr(item, "_fixtureinfo") else {}
+
+
+def _lineage(name: str, item: pytest.Item) -> list[tuple[str, list[str]]]:
+    """A fixture and all that it asks for, with where each is defined: a class may override one."""
+    known, names = _definitions(item), [name]
+    for each in names:
+        asked = (asked for definition in known.get(each, ()) for asked in definition.argnames)
+        names += [asked for asked in dict.fromkeys(asked) if asked not in names]
+    return [(each, [definition.baseid for definition in known.get(each, ())]) for each in names]
+
+
 def _varies(item: pytest.Item) -> bool:
     """Whether a wide fixture may depend on a parameter, with another of which it would be sound."""
-    scopes = item.callspec._arg2scope.values() if hasattr(item, "callspec") else ()
-    return any(scope.value != "function" for scope in scopes)
+    known, names = _definitions(item), item.callspec.params if hasattr(item, "callspec") else ()
+    return any(each.scope != "function" for name in names for each in known.get(name, ()))

@@ -109,3 +109,18 @@ def test_each_member_of_a_set_runs_once_across_children(suite):
     result.pytest.stdout.fnmatch_lines([f"*_ test_{name.replace('[', '?')} _*" for name in failed])
     tests = json.loads((suite.path / "out.json").read_text())["tests"]
     assert [each["outcome"] for each in tests if "cfg1" in str(each)] == ["failed"] * 2
+
+
+def test_cases_with_ids_of_their_own_never_change_places(suite):
+    suite.tests("""
+        import numpy as np
+        with open("starts", "a") as starts:
+            BLOCKS = [64, 32] if starts.tell() else [32, 64]
+            starts.write("x")
+        @pytest.mark.parametrize(
+            "data, block", list(zip([np.ones(1), np.zeros(1)], BLOCKS)), ids=["ones", "zeros"]
+        )
+        def test_it(data, block): assert data.all()
+    """)
+    result = suite.run("--gpu-isolate=always")
+    assert result.outcomes == {"it[ones]": "PASSED", "it[zeros]": "FAILED"}

@@ -151,12 +151,18 @@ def test_a_test_whose_id_changes_is_not_taken_for_another(suite):
     assert "an id that is the same in every process" in result.stdout
 
 
-def test_a_skipped_test_needs_no_child(suite):
+def test_a_skip_after_a_fault_is_judged_in_the_child_with_the_projects_hooks(suite):
+    suite.pytester.makeconftest("""
+        import pytest
+        @pytest.hookimpl(wrapper=True)
+        def pytest_runtest_makereport():
+            report = yield
+            if report.skipped:
+                report.outcome, report.longrepr = "failed", "no skips in CI"
+            return report
+    """)
     suite.tests(GUILTY + '@requires_gpu(memory="9TiB")\ndef test_gated(): pass')
-    result = suite.run()
-    result.pytest.assert_outcomes(failed=1, skipped=1)
-    result.pytest.stdout.fnmatch_lines(["*1  skipped *needs*", "SKIPPED ?1? test_it.py:3: needs*"])
-    assert len({call["pid"] for call in result.calls}) == 2  # The probe and the run.
+    suite.run().pytest.assert_outcomes(failed=1, errors=1)
 
 
 def test_pytest_exit_in_a_child_ends_the_run(suite):

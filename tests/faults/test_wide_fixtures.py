@@ -62,6 +62,28 @@ def test_a_fixture_that_faults_for_one_parameter_is_set_up_for_another(suite):
         @pytest.fixture(scope="module")
         def model(cuda_context, kernel): run(cuda_context, kernel)
         def test_it(model): pass
+
+        @pytest.fixture(scope="module")
+        def name(request): return getattr(request, "param", "fine")
+        @pytest.fixture(scope="module")
+        def named(cuda_context, name): run(cuda_context, name)
+        @pytest.mark.parametrize("name, n", [("fault", 1), ("fine", 2)], indirect=["name"])
+        def test_indirect(named, n): pass
     """)
     result = suite.run("--gpu-isolate=always")
-    assert result.outcomes == {"it[fault]": "ERROR", "it[fine]": "PASSED"}
+    errors = dict.fromkeys(["it[fault]", "indirect[fault-1]"], "ERROR")
+    assert result.outcomes == errors | dict.fromkeys(["it[fine]", "indirect[fine-2]"], "PASSED")
+
+
+def test_a_fixture_that_faults_with_an_override_is_set_up_without_it(suite):
+    suite.pytester.makeconftest("""
+        import pytest, kit
+        @pytest.fixture(scope="session")
+        def name(): return "fine"
+        @pytest.fixture(scope="session")
+        def model(cuda_context, name): kit.run(cuda_context, name)
+    """)
+    override = '@pytest.fixture(scope="session")\ndef name(): return "fault"\n'
+    suite.tests(override + "def test_bad(model): pass", "test_a")
+    suite.tests("def test_sound(model): pass", "test_b")
+    assert suite.run("--gpu-isolate=always").outcomes == {"bad": "ERROR", "sound": "PASSED"}

@@ -1,5 +1,6 @@
 import pytest
 
+from pytest_gpulaunch.options import ini_text
 from pytest_gpulaunch.settings import Settings, parse_seconds
 
 
@@ -118,6 +119,12 @@ def gpu_markers(config):
 )
 def test_markers_in_toml(toml, typed):
     assert gpu_markers(toml(f"gpu_markers = {typed}")) == ["gpu", "cuda"]
+
+
+def test_a_conftest_can_add_to_the_markers_in_toml(toml):
+    config = toml('gpu_markers = ["gpu"]')
+    config.addinivalue_line("gpu_markers", "cuda")
+    assert ini_text(config, "gpu_markers").split() == ["gpu", "cuda"]
 
 
 @pytest.mark.parametrize(
