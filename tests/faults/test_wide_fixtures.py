@@ -1,5 +1,7 @@
 """Fixtures that outlive a test, and that hang or fault."""
 
+import pytest
+
 
 def test_a_gpu_fixtures_teardown_is_timed_in_a_test_with_no_limit(suite):
     suite.tests(
@@ -62,17 +64,23 @@ def test_a_fixture_that_faults_for_one_parameter_is_set_up_for_another(suite):
         @pytest.fixture(scope="module")
         def model(cuda_context, kernel): run(cuda_context, kernel)
         def test_it(model): pass
+    """)
+    result = suite.run("--gpu-isolate=always")
+    assert result.outcomes == {"it[fault]": "ERROR", "it[fine]": "PASSED"}
 
+
+@pytest.mark.skipif(pytest.version_tuple < (9, 1), reason="an older pytest may refuse these scopes")
+def test_a_partly_indirect_parameter_counts_too(suite):
+    suite.tests("""
         @pytest.fixture(scope="module")
-        def name(request): return getattr(request, "param", "fine")
+        def name(request): return request.param
         @pytest.fixture(scope="module")
         def named(cuda_context, name): run(cuda_context, name)
         @pytest.mark.parametrize("name, n", [("fault", 1), ("fine", 2)], indirect=["name"])
         def test_indirect(named, n): pass
     """)
     result = suite.run("--gpu-isolate=always")
-    errors = dict.fromkeys(["it[fault]", "indirect[fault-1]"], "ERROR")
-    assert result.outcomes == errors | dict.fromkeys(["it[fine]", "indirect[fine-2]"], "PASSED")
+    assert result.outcomes == {"indirect[fault-1]": "ERROR", "indirect[fine-2]": "PASSED"}
 
 
 def test_a_fixture_that_faults_with_an_override_is_set_up_without_it(suite):

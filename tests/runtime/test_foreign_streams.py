@@ -30,6 +30,11 @@ class Theirs:
         self.handle = 0
 
 
+def begin_capture(stream):
+    cu = load_driver()
+    call(cu.cuStreamBeginCapture, stream, cu.CUstreamCaptureMode.CU_STREAM_CAPTURE_MODE_GLOBAL)
+
+
 def saxpy_and_array():
     ctx = ll.Context().__enter__()
     return ctx, ctx.compile(SAXPY).kernel("saxpy"), ctx.zeros(4, "f4")
@@ -104,7 +109,7 @@ def launch_into_their_capture():
     ctx, kernel, x = saxpy_and_array()
     writer, theirs = ctx.stream(), Theirs()
     kernel.launch(PARAMS, writer, 1.0, x, x, x, 4)
-    call(load_driver().cuStreamBeginCapture, theirs.handle, 0)
+    begin_capture(theirs.handle)
     kernel.launch(PARAMS, theirs, 1.0, x, x, x, 4)
     return writer.handle
 
@@ -120,7 +125,7 @@ def wait_for_a_fork_through_a_new_wrapper():
     ctx, kernel, x = saxpy_and_array()
     ours, fork = ctx.stream(), Theirs().handle
     with ours.capture():
-        call(load_driver().cuStreamBeginCapture, fork, 0)  # The stand-in follows no forks.
+        begin_capture(fork)  # The stand-in follows no forks.
         kernel.launch(PARAMS, Theirs(fork), 1.0, x, x, x, 4)
         ours.wait(Theirs(fork))
     return ours.handle
