@@ -60,6 +60,12 @@ DRY_RUN = Flag(
     action="append",
     metavar="PROFILE",
 )
+AS = Flag(
+    "-as",
+    "Run GPU tests on this GPU as each of these smaller devices, such as t4,a100,l4",
+    action="append",
+    metavar="PROFILE",
+)
 MATRIX = Flag(
     "-matrix",
     "Run nothing; show which GPU tests each of these devices would run (or: all)",
@@ -102,7 +108,7 @@ EACH_KIND = Flag(
     "-each-kind", "With pytest-xdist, run each GPU test once on every distinct kind of device"
 )
 _WITH_INI_OPTION = (ISOLATE, TIMEOUT, LEAKS, GUARD, SANITIZE, WORKERS, EACH_KIND)
-FLAGS = (GPU, STRICT, REQUIRE, REPORT, DRY_RUN, MATRIX, *_WITH_INI_OPTION, SANITIZE_OPTION)
+FLAGS = (GPU, STRICT, REQUIRE, REPORT, DRY_RUN, AS, MATRIX, *_WITH_INI_OPTION, SANITIZE_OPTION)
 
 PATHS = "gpu_paths"
 LEAKS_IGNORE = "gpu_leaks_ignore"

@@ -19,6 +19,7 @@ SANITIZER_TOOLS = ("memcheck", "racecheck", "initcheck", "synccheck")
 
 _NEED_A_DEVICE = (
     options.GPU,
+    options.AS,
     options.ISOLATE,
     options.TIMEOUT,
     options.LEAKS,
@@ -52,8 +53,10 @@ class Settings:
     required_features: tuple[str, ...] = ()
     report: str | None = None
     dry_run: tuple[str, ...] = ()
-    """Each value as typed, which may list several profiles. So is `matrix`."""
+    """Each value as typed, which may list several profiles. So are `matrix` and `run_as`."""
     matrix: tuple[str, ...] = ()
+    run_as: tuple[str, ...] = ()
+    """The cards for which the real GPU stands in."""
     isolate: str = "on-fault"
     timeout: float | None = None
     leaks: bool = False
@@ -92,6 +95,7 @@ class Settings:
             )
         return cls(
             use_gpu=True,
+            run_as=tuple(given.get(options.AS, ())),
             leaks=_is_on(config, given, options.LEAKS),
             leaks_ignore=tuple(
                 options.ini_text(config, options.LEAKS_IGNORE).replace(",", " ").split()
