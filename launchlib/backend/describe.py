@@ -34,8 +34,7 @@ def _describe(index: int) -> DeviceInfo:
     if not 0 <= index < count:
         raise DriverUnavailableError(problems.no_such_device(index, count))
     device = call(driver.cuDeviceGet, index)
-    padded_name = call(driver.cuDeviceGetName, _LONGEST_NAME, device)
-    name = padded_name.partition(b"\0")[0].decode(errors="replace").strip()
+    name, identifier = name_and_uuid(driver, device)
     ids = driver.CUdevice_attribute
     capability = ComputeCapability(
         call(driver.cuDeviceGetAttribute, ids.CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR, device),
@@ -52,7 +51,7 @@ def _describe(index: int) -> DeviceInfo:
         nvrtc_version=nvrtc,
         nvjitlink_version=nvjitlink,
         index=index,
-        uuid=_uuid(driver, device, name),
+        uuid=identifier,
     )
 
 
@@ -70,12 +69,14 @@ def _attributes(driver: Any, device: Any) -> dict[str, int]:
     return values
 
 
-def _uuid(driver: Any, device: Any, name: str) -> str:
-    """In the form that `CUDA_VISIBLE_DEVICES` takes."""
+def name_and_uuid(driver: Any, device: Any) -> tuple[str, str]:
+    """The UUID is in the form that `CUDA_VISIBLE_DEVICES` takes."""
+    padded_name = call(driver.cuDeviceGetName, _LONGEST_NAME, device)
+    name = padded_name.partition(b"\0")[0].decode(errors="replace").strip()
     # On the 12.9 line only the _v2 call tells the MIG slices of one card apart.
     get_uuid = getattr(driver, "cuDeviceGetUuid_v2", driver.cuDeviceGetUuid)
     prefix = "MIG" if "MIG" in name.split() else "GPU"
-    return f"{prefix}-{uuid.UUID(bytes=call(get_uuid, device).bytes)}"
+    return name, f"{prefix}-{uuid.UUID(bytes=call(get_uuid, device).bytes)}"
 
 
 @functools.cache
