@@ -134,7 +134,7 @@ def _build(
         if _OWN_HEADER.search(unit.text) or any(
             each.startswith((*INCLUDE_FOLDER, *PRE_INCLUDE)) for each in unit.options
         ):
-            part.survey()
+            part.parameter_types()
         return part
 
     parts = list(map(build_part, units, wanted))

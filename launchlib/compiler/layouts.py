@@ -67,9 +67,8 @@ class DebugInfo:
         # With a header that has changed, the build would describe other code than that loaded.
         return self._program.debug_images() if self._scan_headers() == self._headers else []
 
-    def _scan_headers(self) -> list[object]:
-        parts = self._program._parts if self._program else ()
-        return [includes.scan(part.unit, part._compiler.header_folders()) for part in parts]
+    def _scan_headers(self) -> list[includes.Includes]:
+        return self._program.scan_headers() if self._program else []
 
 
 def _look_up(symbol: str, tables: list[dict[str, _T]]) -> _T | None:

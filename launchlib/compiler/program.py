@@ -6,7 +6,7 @@ from dataclasses import replace
 
 from launchlib.arguments.types import CType
 from launchlib.capability.architecture import Target
-from launchlib.compiler import compilers, linking, reflection
+from launchlib.compiler import compilers, includes, linking, reflection
 from launchlib.compiler.compilers import Compiler
 from launchlib.compiler.elf import LOCAL, Elf
 from launchlib.compiler.image import Image
@@ -48,11 +48,14 @@ class Part:
             each.name for each in symbols if each.binding == LOCAL and each.name in self.entries
         ]
 
+    def scan_headers(self) -> includes.Includes:
+        return includes.scan(self.unit, self._compiler.header_folders())
+
     def debug_image(self) -> bytes:
         unit = self._plain.for_target(replace(self._target, virtual=False)).with_options("-G")
         return compilers.build(self._compiler, unit, self._instances).code
 
-    def survey(self) -> dict[str, tuple[CType, ...]]:
+    def parameter_types(self) -> dict[str, tuple[CType, ...]]:
         """The types of every kernel that has them, by symbol. A pass can take seconds."""
         if self._types is None:
             types = {each: certain_types(each) for each in self.entries}
@@ -112,6 +115,9 @@ class Program:
         self.image = Image(read.data, target, read.entries, read.ptx_version)
         self._part_with = {symbol: part for part in parts for symbol in part.entries}
 
+    def scan_headers(self) -> list[includes.Includes]:
+        return [part.scan_headers() for part in self._parts]
+
     def debug_images(self) -> list[bytes]:
         """A cubin of each source, built with `-G` and not linked, to read its DWARF."""
         return [part.debug_image() for part in self._parts]
@@ -121,7 +127,7 @@ class Program:
         symbol = self._symbol(name, declaration)
         part = self._part_with[symbol]
         types = certain_types(symbol)
-        if types is not None or (types := part.survey().get(symbol)) is not None:
+        if types is not None or (types := part.parameter_types().get(symbol)) is not None:
             return symbol, types
         if declaration is None and not symbol.startswith(("_Z", "__nv_static_")):
             raise CompileError(

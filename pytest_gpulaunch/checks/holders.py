@@ -64,7 +64,7 @@ class Patterns:
         return any(regex.match(f"{path}.") for regex in self._regexes for path in holder.paths())
 
 
-class Survey:
+class ReferenceGraph:
     """One walk from the modules and classes outside Python, pytest and the packages `but_for`."""
 
     def __init__(self, but_for: Collection[str]) -> None:

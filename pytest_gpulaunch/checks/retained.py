@@ -9,7 +9,7 @@ from launchlib.harness import libraries
 from launchlib.harness.census import Census
 from launchlib.harness.leaks import Ledger, Made
 from pytest_gpulaunch.checks.garbage import collect_young
-from pytest_gpulaunch.checks.holders import Holder, Patterns, Survey, path_to_show
+from pytest_gpulaunch.checks.holders import Holder, Patterns, ReferenceGraph, path_to_show
 from pytest_gpulaunch.checks.reach import reachable
 
 
@@ -63,13 +63,13 @@ class Retained:
         for each in self.census.holders():
             for block in self.census.blocks(each):
                 arrays[block].append(each)
-        survey = Survey(but_for=libraries.PACKAGES)
+        graph = ReferenceGraph(but_for=libraries.PACKAGES)
         ignored: dict[tuple[str, str], list[Holder]] = {}
 
         def is_ignored(holders: list[Holder]) -> bool:
             holder = next(filter(self._ignored.match, holders), None)
             if holder is not None and (path := (holder.module, holder.inside)) not in ignored:
-                ignored[path] = self._ignored_holders[path] = survey.namesakes(holder)
+                ignored[path] = self._ignored_holders[path] = graph.namesakes(holder)
             return holder is not None
 
         borrowed = [block for block in arrays if not block.nbytes]
@@ -78,12 +78,12 @@ class Retained:
             borrowers = [
                 each for b in borrowed if b.address in made.addresses for each in arrays[b]
             ]
-            holders = survey.holders_of([made.owner(), *borrowers])
+            holders = graph.holders_of([made.owner(), *borrowers])
             if not is_ignored(holders):
                 found.append(Leak(f"{made.what}, made at {made.line}", path_to_show(holders)))
         paths = {}
         for block in self.census.new():
-            holders = survey.holders_of(arrays[block])
+            holders = graph.holders_of(arrays[block])
             if is_ignored(holders) or not (path := path_to_show(holders)):
                 self.census.excuse([block])
             else:

@@ -10,7 +10,7 @@ from launchlib.harness.arrays import Reader, reader_of
 from pytest_gpulaunch.measuring.blocks import Block, block_indices
 from pytest_gpulaunch.measuring.mismatch import Compared, Mismatch
 from pytest_gpulaunch.measuring.precision import EXACT, Precision, precision_of
-from pytest_gpulaunch.measuring.tolerance import Survey, Tolerance
+from pytest_gpulaunch.measuring.tolerance import Statistics, Tolerance
 
 
 def assert_matches(
@@ -50,9 +50,9 @@ def assert_matches(
     is_exact = _precision(ours) is EXACT
     coarser = ours if is_exact else max(ours, right, key=lambda each: _precision(each).eps)
     with np.errstate(all="ignore"):
-        survey = _survey(right, plain, _precision(ours))
+        stats = _statistics(right, plain, _precision(ours))
         tolerance = Tolerance(
-            coarser.dtype, _precision(coarser), survey, factor if plain else None, rtol, atol
+            coarser.dtype, _precision(coarser), stats, factor if plain else None, rtol, atol
         )
         problem = _compare(ours, right, tolerance)
     if problem:
@@ -90,13 +90,13 @@ def _blocks(reference: Reader) -> Iterator[Block]:
     return (Block(reference, index) for index in block_indices(reference.shape))
 
 
-def _survey(reference: Reader, baseline: Reader | None, precision: Precision) -> Survey:
-    survey = Survey()
+def _statistics(reference: Reader, baseline: Reader | None, precision: Precision) -> Statistics:
+    stats = Statistics()
     for block in _blocks(reference):
-        survey.add_reference(block)
+        stats.add_reference(block)
         if baseline:
-            survey.add_baseline(block, baseline.read(block.index), precision)
-    return survey
+            stats.add_baseline(block, baseline.read(block.index), precision)
+    return stats
 
 
 def _compare(actual: Reader, reference: Reader, tolerance: Tolerance) -> str | None:
@@ -109,43 +109,43 @@ def _compare(actual: Reader, reference: Reader, tolerance: Tolerance) -> str | N
         if zeros_fail and tolerance.surely_allows(block, error):
             continue
         allowed = tolerance.allowed(block)
-        size = block.unmasked_size if tolerance.survey.peak else block.size
+        size = block.unmasked_size if tolerance.stats.peak else block.size
         zeros_fail = zeros_fail or bool((size > allowed).any())
         if (wrong := (error > allowed) | np.isinf(error)).any():
             mismatch = mismatch or Mismatch(reference.shape)
             mismatch.add(Compared(block, part, error, allowed, wrong))
     if mismatch:
         return "\n".join([*mismatch.lines(), f"Tolerance: {tolerance}.", *_notes(tolerance)])
-    survey, most = tolerance.survey, tolerance.most_bias
-    if most and abs(bias := excess / survey.count / survey.mean_size) > most:
+    stats, most = tolerance.stats, tolerance.most_bias
+    if most and abs(bias := excess / stats.count / stats.mean_size) > most:
         return (
             f"On average the values are {1 + bias:.4g} times the reference. Each is near enough by "
             f"itself, but {tolerance.dtype}'s rounding explains a bias of only {most:.2%}. "
             "Look for a wrong scale, or a sum with terms missing or added."
         )
     # Within two steps of zero, the type itself can hardly tell the reference from zeros.
-    peak = survey.peak or survey.peak_with_masks
+    peak = stats.peak or stats.peak_with_masks
     if not zeros_fail and peak > 2 * tolerance.precision.smallest:
         return _too_loose(tolerance, peak)
     return None
 
 
 def _notes(tolerance: Tolerance) -> Iterator[str]:
-    survey = tolerance.survey
-    if survey.baseline_lost:
-        yield f"The baseline has {survey.baseline_lost:,} misplaced NaN or infinite values itself."
+    stats = tolerance.stats
+    if stats.baseline_lost:
+        yield f"The baseline has {stats.baseline_lost:,} misplaced NaN or infinite values itself."
     is_wide = tolerance.precision.accumulator is tolerance.precision is not EXACT
-    if is_wide and tolerance.factor is not None and not survey.baseline_accumulates:
+    if is_wide and tolerance.factor is not None and not stats.baseline_accumulates:
         yield (
             "The baseline is only the reference rounded. If it sums in a wider type than the "
             "kernel may, as torch's cumsum does on a CPU, leave it out."
         )
-    if survey.peak > tolerance.precision.largest:
+    if stats.peak > tolerance.precision.largest:
         yield (
-            f"The reference reaches {survey.peak:.3g}; "
+            f"The reference reaches {stats.peak:.3g}; "
             f"{tolerance.dtype} ends at {tolerance.precision.largest:.5g}."
         )
-    if tolerance.is_default and survey.samples < 2 and tolerance.precision is not EXACT:
+    if tolerance.is_default and stats.samples < 2 and tolerance.precision is not EXACT:
         yield "If this is a sum that cancels, the reference hides its scale: give baseline or atol."
 
 

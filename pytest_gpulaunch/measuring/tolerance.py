@@ -18,7 +18,7 @@ _MOST_BIAS = 1.5  # In units of eps: three constants, each rounded the same way.
 
 @final
 @dataclass(slots=True)
-class Survey:
+class Statistics:
     """What a first pass learns of the reference and the baseline."""
 
     peak: float = 0.0
@@ -67,7 +67,7 @@ class Survey:
 class Tolerance:
     dtype: str
     precision: Precision
-    survey: Survey
+    stats: Statistics
     factor: float | None
     """`None` with no baseline."""
     rtol: float | None
@@ -80,16 +80,16 @@ class Tolerance:
     @property
     def most_bias(self) -> float | None:
         """How far the sizes may be off on average. 16 bits leave room for a wrong scale to hide."""
-        if self.is_default and self.dtype.endswith("float16") and not self.survey.is_few:
-            precision, survey = self.precision, self.survey
-            return _MOST_BIAS * precision.eps + precision.smallest / survey.mean_size
+        if self.is_default and self.dtype.endswith("float16") and not self.stats.is_few:
+            precision, stats = self.precision, self.stats
+            return _MOST_BIAS * precision.eps + precision.smallest / stats.mean_size
         return None
 
     def surely_allows(self, block: Block, error: Array) -> bool:
         """A quick test that spares most blocks the work of `allowed`."""
         if self.is_default:
             return bool((error <= self.precision.noise * block.size).all())
-        return bool(error.max(initial=0) <= (self.factor or 0) * self.survey.baseline_error)
+        return bool(error.max(initial=0) <= (self.factor or 0) * self.stats.baseline_error)
 
     def allowed(self, block: Block) -> Array:
         given = (self.atol or 0) + (self.rtol or 0) * block.size
@@ -108,22 +108,22 @@ class Tolerance:
 
     def _noise(self, block: Block, share: float) -> Array:
         # A lone peak, as in a spectrum or an identity matrix, leaves its mark on every zero.
-        floor = min(share, 2 * self.precision.accumulator.eps) * self.survey.peak
+        floor = min(share, 2 * self.precision.accumulator.eps) * self.stats.peak
         return np.asarray(np.maximum(share * np.maximum(block.size, block.scale), floor))
 
     def _from_baseline(self, block: Block, factor: float) -> Array:
-        survey, precision = self.survey, self.precision
-        in_masks = max(survey.baseline_error_in_masks, survey.baseline_error)
-        earned = factor * np.where(block.is_mask, in_masks, survey.baseline_error)
+        stats, precision = self.stats, self.precision
+        in_masks = max(stats.baseline_error_in_masks, stats.baseline_error)
+        earned = factor * np.where(block.is_mask, in_masks, stats.baseline_error)
         if precision is EXACT:
             return earned
         scale = np.maximum(block.size, block.scale)
         allowed = earned + precision.ulp(scale)
-        if survey.is_few:
-            luck = _LUCK / max(survey.samples, 1)
+        if stats.is_few:
+            luck = _LUCK / max(stats.samples, 1)
             most = max(precision.noise, math.sqrt(precision.accumulator.eps)) * scale
             allowed = np.maximum(allowed, np.minimum(allowed + earned * luck, most))
-        if survey.is_few or survey.baseline_accumulates:
+        if stats.is_few or stats.baseline_accumulates:
             # Sums in another order are as sound, though their errors differ many times over.
             allowed = np.maximum(allowed, self._noise(block, precision.accumulator.noise))
         return np.asarray(allowed)
@@ -136,7 +136,7 @@ class Tolerance:
         ]
         if self.factor is not None:
             worst = (
-                f"{self.factor:g} x the baseline's worst error of {self.survey.baseline_error:.3g}"
+                f"{self.factor:g} x the baseline's worst error of {self.stats.baseline_error:.3g}"
             )
             rounding = [] if self.precision is EXACT else [f"one {self.dtype} rounding"]
             return ", plus ".join([worst, *rounding, *given])
