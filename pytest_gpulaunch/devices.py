@@ -1,6 +1,8 @@
 """The devices of this run, probed or from profiles, and the one that its tests use."""
 
+import argparse
 import contextlib
+import functools
 import importlib
 import os
 import threading
@@ -17,9 +19,11 @@ from launchlib import ComputeCapability, CudaVersion, DeviceInfo, FormatError, S
 from launchlib.harness.profiles import (
     BUILT_IN_NAMES,
     Field,
+    as_card,
     built_in_name,
     system_from_data,
     system_to_data,
+    why_cannot_stand_in,
 )
 from pytest_gpulaunch import options
 
@@ -32,10 +36,18 @@ class Machine:
     why_no_device: str = ""
     """The reason with which GPU tests skip when there is no `device`."""
     profile: str | None = None
-    """Its name in a dry run or a matrix."""
+    """Its name in a dry run, a matrix or a run as other cards."""
     host: str | None = None
     workers: tuple[str, ...] = ()
     """The xdist workers that have this device."""
+    run_as: str | None = None
+    """The name of the card that a real machine is shown as."""
+    stand_in: DeviceInfo | None = None
+    """The real GPU behind `device`, in that case."""
+
+    @property
+    def is_dry(self) -> bool:
+        return bool(self.profile and not self.run_as)
 
     @property
     def problem(self) -> str:
@@ -50,6 +62,8 @@ class Machine:
 
 _ALL = pytest.StashKey[Sequence[Machine]]()
 _CURRENT = pytest.StashKey[Machine]()
+_CARDS = pytest.StashKey[Sequence[Machine]]()
+_CURRENT_CARD = pytest.StashKey[Machine]()
 
 
 _VERSIONS = ("driver_version", "runtime_version", "nvrtc_version", "nvjitlink_version")
@@ -113,7 +127,7 @@ def use_this_machine(config: pytest.Config) -> None:
 
 
 def machine_of(config: pytest.Config) -> Machine:
-    """The one whose device the fixtures give."""
+    """The one that this process uses."""
     if _CURRENT in config.stash:
         return config.stash[_CURRENT]
     return Machine(None, None, f"needs {options.spelling(config, options.GPU)}")
@@ -122,6 +136,38 @@ def machine_of(config: pytest.Config) -> Machine:
 def machines_of(config: pytest.Config) -> Sequence[Machine]:
     """All that the run covers."""
     return config.stash.get(_ALL, None) or [machine_of(config)]
+
+
+def use_cards(config: pytest.Config, cards: Sequence[Machine], current: Machine) -> None:
+    """Have the real machines stand in for these profiled ones, and this process for `current`."""
+    config.stash[_CARDS], config.stash[_CURRENT_CARD] = cards, current
+
+
+def tested_machine(config: pytest.Config) -> Machine:
+    """`machine_of`, as the gates and the fixtures see it."""
+    card = config.stash.get(_CURRENT_CARD, None)
+    return _standing_in(machine_of(config), card) if card else machine_of(config)
+
+
+def tested_machines(config: pytest.Config) -> Sequence[Machine]:
+    """`machines_of`, each as each card that it stands in for."""
+    machines, cards = machines_of(config), config.stash.get(_CARDS, ())
+    return [_standing_in(machine, card) for machine in machines for card in cards] or machines
+
+
+@functools.cache
+def _standing_in(machine: Machine, profiled: Machine) -> Machine:
+    card, gpu = profiled.device, machine.device
+    assert card
+    named = replace(machine, profile=profiled.profile, run_as=card.name)
+    if gpu is None or machine.system is None:
+        return named
+    if why := why_cannot_stand_in(gpu, card):
+        return replace(named, device=None, why_no_device=f"{gpu.name} cannot stand in: {why}")
+    system = replace(
+        machine.system, devices=tuple(as_card(g, card) for g in machine.system.devices)
+    )
+    return replace(named, system=system, device=as_card(gpu, card), stand_in=gpu)
 
 
 def probe_while_importing(modules: Iterable[str]) -> System:
@@ -167,6 +213,18 @@ def profiled_machines(
     stems = Counter(Path(name).stem for name in systems)
     short = {name: Path(name).stem if stems[Path(name).stem] == 1 else name for name in systems}
     return [Machine(each, each.devices[0], profile=short[name]) for name, each in systems.items()]
+
+
+def profiles_before_conftests(
+    config: pytest.Config, flag: options.Flag, args: list[str]
+) -> list[Machine]:
+    """They too choose a device as they are imported. Our short flags are not yet parsed."""
+    parser = argparse.ArgumentParser(add_help=False, allow_abbrev=False, exit_on_error=False)
+    parser.add_argument(flag.short, flag.long, dest="names", action="append", default=[])
+    try:
+        return profiled_machines(config, flag, parser.parse_known_args([*map(str, args)])[0].names)
+    except (argparse.ArgumentError, pytest.UsageError):  # The session's start reports it.
+        return []
 
 
 def _split(value: str) -> Iterator[str]:

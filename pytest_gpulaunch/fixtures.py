@@ -52,9 +52,9 @@ def _private_fixtures(config: pytest.Config) -> dict[str, object]:
 
 
 def _device_or_skip(config: pytest.Config) -> DeviceInfo:
-    from pytest_gpulaunch.devices import machine_of
+    from pytest_gpulaunch.devices import tested_machine
 
-    here = machine_of(config)
+    here = tested_machine(config)
     if here.device is None:
         # Only `request.getfixturevalue` gets this far, as collection cannot see it.
         raise compat.skip_at_test(here.why_no_device)

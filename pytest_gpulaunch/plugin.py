@@ -46,10 +46,15 @@ def pytest_load_initial_conftests(
 ) -> Generator[None, object, object]:
     options.attach_values_with_dashes(args)
     options.drop_values_taken_for_paths(early_config, args)
-    if any(str(arg).startswith((options.DRY_RUN.short, options.DRY_RUN.long)) for arg in args):
+    typed = {str(arg).partition("=")[0] for arg in args}
+    if typed & {options.DRY_RUN.short, options.DRY_RUN.long}:
         from pytest_gpulaunch.dry_run.libraries import start_before_conftests
 
         start_before_conftests(early_config, args)
+    elif typed & {options.AS.short, options.AS.long}:
+        from pytest_gpulaunch.other_card.this_process import show_before_conftests
+
+        show_before_conftests(early_config, args)
     try:
         return (yield)
     finally:
@@ -125,6 +130,12 @@ def _find_devices(config: pytest.Config, settings: Settings) -> None:
             from pytest_gpulaunch.fleet.assignment import refuse_several_kinds
 
             refuse_several_kinds(config)
+    if settings.run_as:
+        from pytest_gpulaunch.isolation.neighbours import flag_needing_one_process
+        from pytest_gpulaunch.isolation.relay import run_in_child
+        from pytest_gpulaunch.other_card.plugin import start as start_other_card
+
+        start_other_card(config, settings, run_in_child, flag_needing_one_process(config))
 
 
 @pytest.hookimpl(trylast=True)

@@ -32,6 +32,7 @@ _NEED_A_DEVICE = (
 _GUARD_BLINDS = "the guard's canaries and poison hide bad reads from the sanitizer"
 _CANNOT_COMBINE = (
     (options.GUARD, (options.SANITIZE,), _GUARD_BLINDS),
+    (options.AS, (options.EACH_KIND,), "one repeats tests for profiles, the other for real GPUs"),
     (options.DRY_RUN, _NEED_A_DEVICE, "a dry run uses no GPU"),
     (
         options.MATRIX,
@@ -103,7 +104,7 @@ class Settings:
             guard=guard,
             sanitize_options=_sanitize_options(config, given, isolation["sanitize"]),
             workers_per_gpu=_read(config, given, options.WORKERS, _worker_count) or 1,
-            each_kind=_is_on(config, given, options.EACH_KIND),
+            each_kind=options.AS not in given and _is_on(config, given, options.EACH_KIND),
             **common,
             **isolation,
         )

@@ -12,13 +12,14 @@ from launchlib.arguments.views import HOST
 from launchlib.backend import stacks
 from launchlib.backend.cuda_function import CudaFunction
 from launchlib.backend.cuda_tensor_map import encode_tiled
-from launchlib.backend.describe import describe_device
+from launchlib.backend.describe import describe_device, shown_card
 from launchlib.backend.driver import CAPTURE_IMPLICIT, call, driver_error, entry_point, load_driver
 from launchlib.backend.handle import Handle
 from launchlib.backend.primary import PrimaryContext
 from launchlib.backend.protocol import Function
 from launchlib.backend.trial_load import refuse_if_it_crashes
 from launchlib.backend.waiting import wait_by_polling
+from launchlib.capability.stand_in import as_card
 from launchlib.compiler.image import Entry, Image
 from launchlib.compiler.stacks import kernels_that_may_recurse
 from launchlib.config.tensor_map import Tiling
@@ -52,7 +53,8 @@ _GET_ATTRIBUTE = ctypes.CFUNCTYPE(
 class CudaBackend:
     def __init__(self, ordinal: int) -> None:
         self._cu = load_driver()
-        self.device = describe_device(ordinal)
+        self.gpu = describe_device(ordinal)
+        self.device = as_card(self.gpu, *shown_card) if shown_card else self.gpu
         self.ordinal = ordinal
         self.context = PrimaryContext(ordinal)
         self._call, self._own = self.context.call, self.context.own
@@ -170,7 +172,7 @@ class CudaBackend:
         return self._own(address, self._cu.cuMemFree, idle_first=True, waits_itself=True)
 
     def out_of_memory(self, nbytes: int) -> OutOfMemoryError:
-        return OutOfMemoryError.of(nbytes, self.device.name, *self._call(self._cu.cuMemGetInfo))
+        return OutOfMemoryError.of(nbytes, self.gpu.name, *self._call(self._cu.cuMemGetInfo))
 
     def _copy(self, function: Callable[..., Any], *args: int, stream: int | None = None) -> None:
         if stream is not None:

@@ -15,6 +15,9 @@ from launchlib.errors import DriverUnavailableError
 
 _LONGEST_NAME = 256
 
+shown_card: list[DeviceInfo] = []
+"""The card, if any, for which the GPUs stand in. Contexts that are opened meanwhile are for it."""
+
 
 def device_count() -> int:
     return int(call(load_driver().cuDeviceGetCount))
@@ -35,15 +38,10 @@ def _describe(index: int) -> DeviceInfo:
         raise DriverUnavailableError(problems.no_such_device(index, count))
     device = call(driver.cuDeviceGet, index)
     name, identifier = name_and_uuid(driver, device)
-    ids = driver.CUdevice_attribute
-    capability = ComputeCapability(
-        call(driver.cuDeviceGetAttribute, ids.CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR, device),
-        call(driver.cuDeviceGetAttribute, ids.CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR, device),
-    )
     runtime, nvrtc, nvjitlink = library_versions()
     return DeviceInfo(
         name,
-        capability,
+        capability_of(index),
         call(driver.cuDeviceTotalMem, device),
         attributes=_attributes(driver, device),
         driver_version=CudaVersion.from_raw(call(driver.cuDriverGetVersion)),
@@ -52,6 +50,16 @@ def _describe(index: int) -> DeviceInfo:
         nvjitlink_version=nvjitlink,
         index=index,
         uuid=identifier,
+    )
+
+
+@functools.cache
+def capability_of(index: int) -> ComputeCapability:
+    driver = load_driver()
+    device, ids = call(driver.cuDeviceGet, index), driver.CUdevice_attribute
+    return ComputeCapability(
+        call(driver.cuDeviceGetAttribute, ids.CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR, device),
+        call(driver.cuDeviceGetAttribute, ids.CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR, device),
     )
 
 

@@ -29,7 +29,7 @@ class DryRunBackend:
     highest_priority: int | None = None
 
     def __init__(self, device: DeviceInfo) -> None:
-        self.device = device
+        self.device = self.gpu = device
         self.on_read: Callable[[], None] = lambda: None
         """Told whenever a result is asked for, as the error may be caught."""
         self._allocations: dict[int, int] = {}

@@ -55,6 +55,8 @@ class Backend(Protocol):
     """One device. Every method works from any thread, and leaves its current context alone."""
 
     device: DeviceInfo
+    gpu: DeviceInfo
+    """What runs the code. It is `device`, unless it stands in for that."""
     ordinal: int
     highest_priority: int | None
 

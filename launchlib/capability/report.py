@@ -49,7 +49,9 @@ class Result:
     device: DeviceRef | None = None
     """`None` unless the test really ran."""
     profile: str | None = None
-    """What a dry run held the test to."""
+    """What a dry run held the test to, or what `--gpu-as` named."""
+    run_as: str | None = None
+    """The name of the card that `device` stood in for."""
 
     @property
     def ran(self) -> bool:
@@ -107,7 +109,7 @@ def read_report(path: str | os.PathLike[str]) -> Report:
 
 
 def _result(entry: Field, mode: Mode) -> Result:
-    entry.refuse_misspellings(("reason", "device", "profile"))
+    entry.refuse_misspellings(("reason", "device", "profile", "run_as"))
     outcome: Outcome = entry["outcome"].choice(get_args(Outcome))
     reason, device, profile = entry.get("reason"), entry.get("device"), entry.get("profile")
     if device and mode == "dry-run":
@@ -123,6 +125,7 @@ def _result(entry: Field, mode: Mode) -> Result:
         reason.text() if reason else None,
         _device(device) if device else None,
         profile.text() if profile else None,
+        run_as.text() if (run_as := entry.get("run_as")) else None,
     )
 
 

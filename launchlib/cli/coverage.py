@@ -3,10 +3,11 @@
 import argparse
 import glob
 import re
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 
 from launchlib.capability.report import Report, Result, read_report
+from launchlib.capability.stand_in import run_as_words
 from launchlib.capability.table import table
 from launchlib.capability.text import one_line, plural
 
@@ -46,6 +47,10 @@ def run(arguments: argparse.Namespace) -> int:
     if unfinished:
         print(f"{len(unfinished):,} of {plural(len(reports), 'run')} did not finish:", end="\n\n")
         print(show(unfinished, ("Report", "Why")), end="\n\n")
+    if stood_in := _only_as_other_cards(results.values()):
+        share = f"{stood_in.total():,} of {plural(len(results), 'GPU test')}"
+        print(f"{share} ran only on a GPU that stood in for a card:", end="\n\n")
+        print(show([(f"{n:,}", on) for on, n in stood_in.items()], ("Tests", "Ran")), end="\n\n")
     if nowhere:
         print(f"{len(nowhere):,} of {plural(len(results), 'GPU test')} ran nowhere:", end="\n\n")
         print(show(_test_rows(nowhere), ("Test", "Needs", "Why not")))
@@ -67,8 +72,9 @@ def _paths(typed: Iterable[str]) -> Iterator[str]:
 
 def _report_rows(reports: Mapping[str, Report]) -> Iterator[_Row]:
     for path, report in reports.items():
-        devices = [device.name for device in report.system.devices]
-        devices += (result.device.name for result in report.tests if result.device)
+        devices = [_where(result) for result in report.tests if result.ran]
+        if not any(result.run_as for result in report.tests):
+            devices[:0] = (device.name for device in report.system.devices)
         names = ", ".join(dict.fromkeys(devices)) or "none"
         yield (
             path,
@@ -76,6 +82,21 @@ def _report_rows(reports: Mapping[str, Report]) -> Iterator[_Row]:
             f"{len({result.nodeid for result in report.tests}):,}",
             f"{len({result.nodeid for result in report.tests if result.ran}):,}",
         )
+
+
+def _where(result: Result) -> str:
+    name = result.device.name if result.device else ""
+    return run_as_words(name, result.run_as) if result.run_as else name
+
+
+def _only_as_other_cards(tests: Iterable[list[Result]]) -> Counter[str]:
+    """How many tests ran on no GPU as itself, by the places where they did run."""
+    runs = ([result for result in results if result.ran] for results in tests)
+    return Counter(
+        ", ".join(dict.fromkeys(map(_where, each)))
+        for each in runs
+        if each and all(result.run_as for result in each)
+    )
 
 
 def _test_rows(tests: Mapping[str, list[Result]]) -> Iterator[_Row]:
@@ -88,6 +109,8 @@ def _test_rows(tests: Mapping[str, list[Result]]) -> Iterator[_Row]:
 def _why_not(result: Result) -> str:
     if result.outcome == "checked":
         return "only checked in a dry run"
+    if result.run_as:
+        return f"{run_as_words(None, result.run_as)}: {result.reason or result.outcome}"
     if result.profile and result.outcome != "skipped":
         return f"{result.outcome} in a dry run"
     return result.reason or result.outcome

@@ -6,9 +6,12 @@ import re
 import shlex
 from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
+from dataclasses import replace
 from pathlib import Path
 
+from launchlib.capability.architecture import Target
 from launchlib.capability.device import DeviceInfo
+from launchlib.capability.stand_in import assembler_option
 from launchlib.compiler import diagnosis, nvcc, nvrtc, reflection
 from launchlib.compiler.compilers import Compiler
 from launchlib.compiler.loading import read_file
@@ -47,7 +50,9 @@ def compile_source(
     options: Iterable[str],
     instantiate: Iterable[str],
     compiler: str = "auto",
+    gpu: DeviceInfo | None = None,
 ) -> Program:
+    """If a `gpu` stands in for `device`, the code is compiled for that and assembled for `gpu`."""
     flags = _listed(options, "options", shlex.split)
     instances = _listed(instantiate, "instantiate", lambda one: [one])
     _check_input(flags, instances, compiler)
@@ -60,7 +65,7 @@ def compile_source(
         units = [_unit(source, "source.cu", flags)]
 
     def build(chosen: Compiler) -> Program:
-        return _build(chosen, units, device, arch, instances, link)
+        return _build(chosen, units, device, gpu or device, arch, instances, link)
 
     if compiler == "auto" and any(map(diagnosis.is_surely_for_nvcc, units)):
         with contextlib.suppress(NoCompilerError, UntargetableError, _SourceError):
@@ -97,11 +102,21 @@ def _build(
     compiler: Compiler,
     units: Sequence[Unit],
     device: DeviceInfo,
+    gpu: DeviceInfo,
     arch: str | None,
     instances: tuple[str, ...],
     link: bool,
 ) -> Program:
-    target = choose_target(device, arch, compiler)
+    target = machine = choose_target(device, arch, compiler)
+    if not gpu.compute_capability.runs(target):
+        if gpu.compute_capability in compiler.supported_architectures():
+            machine, option = (
+                Target(gpu.compute_capability),
+                assembler_option(gpu.compute_capability),
+            )
+            units = [replace(unit, options=(option, *unit.options)) for unit in units]
+        else:
+            target = replace(target, virtual=True)
     if link and target.virtual:
         raise CompileError(
             f"the target is {target}, and PTX cannot be linked. Choose an arch such as "
@@ -142,7 +157,7 @@ def _build(
     if twice := [source_name(symbol) for symbol, count in static.items() if count > 1]:
         log = f"{diagnosis.SAME_STATIC_KERNEL}: {', '.join(twice)}. Rename one, or use nvcc."
         raise _SourceError(f"the sources did not link for {target}:", log, units[0])
-    return Program(compiler.NAME, parts, target, link)
+    return Program(compiler.NAME, parts, target, machine if link else None)
 
 
 def _unit(source: object, file_name: str, options: tuple[str, ...]) -> Unit:

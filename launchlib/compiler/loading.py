@@ -14,6 +14,10 @@ from launchlib.errors import CompileError, FeatureNotSupportedError
 Code = os.PathLike[str] | str | bytes | bytearray | memoryview
 
 
+class NeedsTheRealCardError(FeatureNotSupportedError):
+    """Machine code for a card cannot run on the GPU that stands in for it."""
+
+
 def read_file(path: os.PathLike[str]) -> bytes:
     try:
         return Path(path).read_bytes()
@@ -21,7 +25,8 @@ def read_file(path: os.PathLike[str]) -> bytes:
         raise CompileError(f"cannot read {os.fspath(path)}: {error.strerror}.") from error
 
 
-def read_image(code: Code, device: DeviceInfo) -> Image:
+def read_image(code: Code, device: DeviceInfo, gpu: DeviceInfo | None = None) -> Image:
+    """If a `gpu` stands in for `device`, the image is the one that the driver takes for that."""
     if not isinstance(code, os.PathLike | str | bytes | bytearray | memoryview):
         raise CompileError(
             f"cannot load a {type(code).__name__}. Pass a Path, PTX as str, or an image as bytes."
@@ -31,7 +36,13 @@ def read_image(code: Code, device: DeviceInfo) -> Image:
         data = read_file(code)
     else:
         data = code.encode(errors="replace") if isinstance(code, str) else bytes(code)
-    return choose_image(read_members(data, name, is_text=isinstance(code, str)), device, name)
+    images = read_members(data, name, is_text=isinstance(code, str))
+    if gpu is None or _runnable(images, gpu):
+        return choose_image(images, gpu or device, name)
+    raise NeedsTheRealCardError(
+        f"{name} is built for {choose_image(images, device, name).target}, which {gpu.name} cannot "
+        f"run as it stands in for {device.name}. Build PTX into it too."
+    )
 
 
 def read_members(data: bytes, name: str, is_text: bool = False) -> list[Image]:
@@ -55,7 +66,7 @@ def read_members(data: bytes, name: str, is_text: bool = False) -> list[Image]:
 
 def choose_image(images: list[Image], device: DeviceInfo, name: str) -> Image:
     """As the driver chooses: machine code before PTX, and the newest of either."""
-    runnable = [image for image in images if device.compute_capability.runs(image.target)]
+    runnable = _runnable(images, device)
     if not runnable:
         built_for = ", ".join(str(image.target) for image in images) or "no GPU"
         capability = device.compute_capability
@@ -67,3 +78,7 @@ def choose_image(images: list[Image], device: DeviceInfo, name: str) -> Image:
         runnable,
         key=lambda image: (not image.target.virtual, image.target.capability, image.target.suffix),
     )
+
+
+def _runnable(images: list[Image], device: DeviceInfo) -> list[Image]:
+    return [image for image in images if device.compute_capability.runs(image.target)]

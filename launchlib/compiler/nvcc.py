@@ -26,6 +26,7 @@ from launchlib.compiler.unit import (
     Unit,
     option_values,
     split_options,
+    tidy_log,
 )
 from launchlib.errors import CompileError
 
@@ -151,7 +152,7 @@ def _compile(unit: Unit, phase: str) -> Output:
             stderr=subprocess.STDOUT,
             env={**os.environ, "TMPDIR": folder},
         )
-        log = done.stdout.decode(errors="replace").replace(str(source), unit.file_name).strip()
+        log = tidy_log(done.stdout.decode(errors="replace").replace(str(source), unit.file_name))
         files_read = tuple(each for each in _prerequisites(rule) if each != str(source))
         if not done.returncode:
             return Output(code.read_bytes() if code.exists() else b"", (), log, files_read)

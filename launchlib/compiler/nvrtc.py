@@ -9,7 +9,7 @@ from typing import Any, Final
 
 from launchlib.capability.architecture import ComputeCapability
 from launchlib.compiler.text import readable_headers
-from launchlib.compiler.unit import NoCompilerError, Output, RejectedError, Unit
+from launchlib.compiler.unit import NoCompilerError, Output, RejectedError, Unit, tidy_log
 from launchlib.errors import CompileError
 
 NAME: Final = "nvrtc"
@@ -102,7 +102,7 @@ def run(unit: Unit, names: Sequence[str] = ()) -> Output:
             nvrtc.nvrtcAddNameExpression(program, name.encode())
         encoded = [os.fsencode(option) for option in (*options, *_standing_options())]
         (status,) = nvrtc.nvrtcCompileProgram(program, len(encoded), encoded)
-        log = _read(program, "ProgramLog").rstrip(b"\0").decode(errors="replace").strip()
+        log = tidy_log(_read(program, "ProgramLog").rstrip(b"\0").decode(errors="replace"))
         if status:
             error = RejectedError if status.name == "NVRTC_ERROR_COMPILATION" else CompileError
             raise error(f"{file_name} did not compile ({status.name}):", log)

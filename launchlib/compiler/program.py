@@ -102,16 +102,16 @@ class Program:
     """An image, and the sources that can say more about its kernels."""
 
     def __init__(
-        self, compiler: CompilerName, parts: Sequence[Part], target: Target, link: bool
+        self, compiler: CompilerName, parts: Sequence[Part], target: Target, link_for: Target | None
     ) -> None:
         self.compiler = compiler
         self.log = "\n".join(filter(None, (part.output.log for part in parts)))
         self._parts = parts
         read = parts[0].image
-        if link:
+        if link_for:
             cubins = [(part.unit.file_name, part.output.code) for part in parts]
             debug = not compilers.LINE_OPTIONS.isdisjoint(parts[0].unit.options)
-            (read,) = read_members(linking.link(cubins, target, debug), "the linked code")
+            (read,) = read_members(linking.link(cubins, link_for, debug), "the linked code")
         self.image = Image(read.data, target, read.entries, read.ptx_version)
         self._part_with = {symbol: part for part in parts for symbol in part.entries}
 

@@ -67,3 +67,8 @@ def split_options(options: Sequence[str], *flags: str) -> Iterator[tuple[str | N
 
 def option_values(options: Sequence[str], *flags: str) -> list[str]:
     return [value for flag, value in split_options(options, *flags) if flag]
+
+
+def tidy_log(log: str) -> str:
+    """Less what ptxas says of `assembler_option`, which is no fault of the user's."""
+    return re.sub(r"(?m)^ptxas warning.*redefinition for option 'gpu-name'.*", "", log).strip()

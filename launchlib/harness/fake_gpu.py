@@ -13,7 +13,7 @@ from launchlib.compiler.cubin import read_cubin
 from launchlib.errors import DryRunError, LaunchlibError
 from launchlib.interop.card import KeptAnswer
 from launchlib.interop.dry_run import FakeGpu, FakeGpuError, Listeners
-from launchlib.interop.patching import when_imported
+from launchlib.interop.patching import describe_misfit, when_imported
 from launchlib.interop.torch_dry_run import TorchDryRun
 from launchlib.interop.triton_dry_run import TritonDryRun, is_kernel_error
 
@@ -69,8 +69,7 @@ class Follower:
             adapter = adapt(module, self._gpu)
             adapter.switch(self._gpu.card.device is not None)
         except (AttributeError, TypeError) as error:
-            version = getattr(module, "__version__", "of an unknown version")
-            self.misfit = f"{module.__name__} {version} ({error})"
+            self.misfit = describe_misfit(module, error)
         else:
             self._adapters.append(adapter)
 

@@ -8,12 +8,20 @@ import contextlib
 from collections import Counter
 from types import ModuleType
 
-from launchlib.interop.errors import library_lacking_gpu
+from launchlib.interop.errors import causes, library_lacking_gpu
 from launchlib.interop.library import Block, Library
 from launchlib.interop.memory import is_counting, memory_types
 from launchlib.interop.registry import LIBRARIES
 
-__all__ = ["PACKAGES", "Block", "bytes_in_use", "counted", "in_use", "library_lacking_gpu"]
+__all__ = [
+    "PACKAGES",
+    "Block",
+    "bytes_in_use",
+    "causes",
+    "counted",
+    "in_use",
+    "library_lacking_gpu",
+]
 
 PACKAGES = tuple(package for library in LIBRARIES for package in library.memory_packages)
 

@@ -3,6 +3,7 @@
 import dis
 import re
 import traceback
+from collections.abc import Iterator
 
 from launchlib.interop.registry import LIBRARIES
 
@@ -22,6 +23,14 @@ _NO_GPU_PATTERNS = (
 )
 _NO_GPU = re.compile("|".join(_NO_GPU_PATTERNS), re.IGNORECASE)
 _NAMES = {package: library.name for library in LIBRARIES for package in library.packages}
+
+
+def causes(error: BaseException | None) -> Iterator[BaseException]:
+    seen: set[int] = set()
+    while error is not None and id(error) not in seen:
+        seen.add(id(error))
+        yield error
+        error = error.__cause__
 
 
 def is_cuda_error(error: BaseException) -> bool:

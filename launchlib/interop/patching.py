@@ -1,7 +1,9 @@
 """Changing another library once the user has imported it."""
 
 import contextlib
+import ctypes
 import functools
+import gc
 import sys
 from collections.abc import Callable, Iterator, Sequence
 from importlib.machinery import ModuleSpec
@@ -53,3 +55,32 @@ def wrap(owner: object, name: str, wrapper: Callable[..., Any]) -> None:
     if (own := getattr(owner, name, None)) is not None:
         wrapped = functools.wraps(own)(lambda *args, **kwargs: wrapper(own, *args, **kwargs))
         setattr(owner, name, wrapped)
+
+
+def wrap_property(
+    kind: type,
+    name: str,
+    read: Callable[..., object] = lambda own, instance: own(),
+    write: Callable[..., None] = lambda own, instance, value: own(value),
+) -> None:
+    """As `wrap`, for an extension type's property. The first argument is bound to the instance."""
+    own = vars(kind)[name]
+    # Cython's types refuse `setattr`.
+    (members,) = gc.get_referents(vars(kind))
+    members[name] = property(
+        lambda self: read(functools.partial(own.__get__, self), self),
+        lambda self, value: write(functools.partial(own.__set__, self), self, value),
+    )
+    ctypes.pythonapi.PyType_Modified(ctypes.py_object(kind))
+
+
+def require(owner: object, name: str) -> None:
+    """Raise `AttributeError` for what an adapter cannot do without. `wrap` passes over it."""
+    getattr(owner, name)
+
+
+def describe_misfit(module: ModuleType, error: Exception) -> str:
+    """The version of a library whose insides are not as expected, and what differs."""
+    package = module.__name__.partition(".")[0]
+    version = getattr(sys.modules.get(package), "__version__", "of an unknown version")
+    return f"{package} {version} ({error})"

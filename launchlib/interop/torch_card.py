@@ -9,7 +9,7 @@ from launchlib.capability.feature import Feature
 from launchlib.interop.card import Card, callers, known_attributes
 from launchlib.interop.patching import wrap
 
-_PROPERTIES = {
+PROPERTY_NAMES = {
     "multi_processor_count": "MULTIPROCESSOR_COUNT",
     "max_threads_per_multi_processor": "MAX_THREADS_PER_MULTIPROCESSOR",
     "max_threads_per_block": "MAX_THREADS_PER_BLOCK",
@@ -30,7 +30,7 @@ def show_card(torch: Any, card: Card) -> None:
 
         wrap(torch.cuda, name, call)
 
-    answer_with("get_device_properties", lambda shown, device=None: _properties(shown))
+    answer_with("get_device_properties", lambda shown, device=None: properties_of(shown))
     answer_with("get_device_name", lambda shown, device=None: shown.name)
     answer_with("get_device_capability", lambda shown, device=None: _capability(shown))
     answer_with(
@@ -52,12 +52,12 @@ def _capability(device: DeviceInfo) -> tuple[int, int]:
     return device.compute_capability.major, device.compute_capability.minor
 
 
-def _properties(device: DeviceInfo) -> SimpleNamespace:
+def properties_of(device: DeviceInfo) -> SimpleNamespace:
     major, minor = _capability(device)
     return SimpleNamespace(
         name=device.name,
         major=major,
         minor=minor,
         total_memory=device.total_memory,
-        **known_attributes(device, _PROPERTIES),
+        **known_attributes(device, PROPERTY_NAMES),
     )

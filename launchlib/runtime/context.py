@@ -133,18 +133,19 @@ class Context(Closeable):
         `instantiate` lists template instances, such as `"scale<float>"`. The `"auto"` compiler is
         NVRTC, or nvcc where NVRTC cannot build the source.
         """
-        device = self._state.backend.device
+        device, gpu = self._state.backend.device, self._state.backend.gpu
         if self._state.dry_run and arch is None:
             # PTX for an older architecture, which a real device would take, shows nothing here.
             arch = str(native_target(device))
         self._state.checks += 1
-        program = compile_source(source, device, arch, options, instantiate, compiler)
+        program = compile_source(source, device, arch, options, instantiate, compiler, gpu)
         return Module(self._state, program.image, program)
 
     def load(self, code: Code) -> Module:
         """Load PTX, a cubin or a fatbin: a `Path`, PTX as `str`, or an image as `bytes`."""
         self._state.checks += 1
-        return Module(self._state, read_image(code, self._state.backend.device))
+        backend = self._state.backend
+        return Module(self._state, read_image(code, backend.device, backend.gpu))
 
     def stream(self, *, non_blocking: bool = False, priority: SupportsIndex = 0) -> Stream:
         """A new stream. Unless `non_blocking`, it is ordered with the default stream."""

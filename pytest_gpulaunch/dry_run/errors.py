@@ -2,11 +2,10 @@
 
 import ast
 import linecache
-from collections.abc import Iterator
 
 from launchlib import DriverUnavailableError
 from launchlib.harness.dry_runs import CANNOT_COMPILE_HERE
-from launchlib.harness.libraries import library_lacking_gpu
+from launchlib.harness.libraries import causes, library_lacking_gpu
 
 
 def why_uncheckable(error: BaseException) -> str | None:
@@ -19,14 +18,6 @@ def why_uncheckable(error: BaseException) -> str | None:
         if library := library_lacking_gpu(cause):
             return f"needs {library}'s GPU, which a dry run does not have"
     return None
-
-
-def causes(error: BaseException | None) -> Iterator[BaseException]:
-    seen: set[int] = set()
-    while error is not None and id(error) not in seen:
-        seen.add(id(error))
-        yield error
-        error = error.__cause__
 
 
 def one_line(error: BaseException) -> str:

@@ -1,6 +1,5 @@
 """When torch and Triton see a fake GPU: while the suite is imported, and in GPU tests."""
 
-import argparse
 import contextlib
 import re
 from collections.abc import Generator
@@ -9,13 +8,13 @@ from typing import Any
 import pytest
 
 from launchlib.harness.fake_gpu import FakeGpuError, Follower, Listeners
-from launchlib.harness.libraries import library_lacking_gpu
+from launchlib.harness.libraries import causes, library_lacking_gpu
 from pytest_gpulaunch import compat, options
-from pytest_gpulaunch.devices import machine_of, profiled_machines
-from pytest_gpulaunch.dry_run.errors import causes, one_line
+from pytest_gpulaunch.devices import machine_of, profiles_before_conftests
+from pytest_gpulaunch.dry_run.errors import one_line
 from pytest_gpulaunch.dry_run.progress import Watcher
 from pytest_gpulaunch.gating.per_device import profile_of
-from pytest_gpulaunch.gating.skipping import GATE
+from pytest_gpulaunch.gating.skipping import GATE, end_as_skipped
 
 _LIBRARIES = pytest.StashKey["Libraries"]()
 _UNMARKED = (
@@ -25,14 +24,8 @@ _UNMARKED = (
 
 
 def start_before_conftests(config: pytest.Config, args: list[str]) -> None:
-    """They too choose a device as they are imported. Our short flags are not yet parsed."""
-    parser = argparse.ArgumentParser(add_help=False, allow_abbrev=False, exit_on_error=False)
-    parser.add_argument(options.DRY_RUN.short, options.DRY_RUN.long, dest="names", action="append")
-    # The session's start reports whatever is wrong with them.
-    with contextlib.suppress(argparse.ArgumentError, pytest.UsageError):
-        if names := parser.parse_known_args(list(map(str, args)))[0].names:
-            first, *_ = profiled_machines(config, options.DRY_RUN, names)
-            libraries_of(config).follower.show(first.device)
+    if machines := profiles_before_conftests(config, options.DRY_RUN, args):
+        libraries_of(config).follower.show(machines[0].device)
 
 
 def libraries_of(config: pytest.Config) -> "Libraries":
@@ -97,7 +90,7 @@ class Libraries:
             raised = errors[0] if errors else call.excinfo
             if raised and _was_misled(item, raised.value):
                 errors.clear()
-                skip(call, _UNMARKED)
+                end_as_skipped(call, _UNMARKED)
         return (yield)
 
 
@@ -108,10 +101,3 @@ def _was_misled(item: pytest.Item, error: BaseException) -> bool:
     return bool(re.search("cuda|gpu", reasons, re.IGNORECASE)) or any(
         isinstance(cause, FakeGpuError) or library_lacking_gpu(cause) for cause in causes(error)
     )
-
-
-def skip(call: pytest.CallInfo[Any], reason: str) -> None:
-    try:
-        raise compat.skip_at_test(reason)
-    except pytest.skip.Exception:
-        call.excinfo = pytest.ExceptionInfo.from_current()

@@ -8,15 +8,16 @@ import pytest
 
 from launchlib import DriverError
 from launchlib.harness.fake_gpu import Follower, is_launch_error
+from launchlib.harness.libraries import causes
 from pytest_gpulaunch import compat, options
 from pytest_gpulaunch.devices import Machine, machine_of, profiled_machines, use_machines
-from pytest_gpulaunch.dry_run.errors import causes, one_line, why_uncheckable
-from pytest_gpulaunch.dry_run.libraries import Libraries, libraries_of, skip
+from pytest_gpulaunch.dry_run.errors import one_line, why_uncheckable
+from pytest_gpulaunch.dry_run.libraries import Libraries, libraries_of
 from pytest_gpulaunch.dry_run.progress import Progress
 from pytest_gpulaunch.fixtures import OPEN_CONTEXT, uses_our_fixtures
 from pytest_gpulaunch.gating.directives import ExpectsFault, nearest
 from pytest_gpulaunch.gating.per_device import profile_of, run_per_device
-from pytest_gpulaunch.gating.skipping import GATE
+from pytest_gpulaunch.gating.skipping import GATE, end_as_skipped
 from pytest_gpulaunch.reporting.labels import CHECKED, is_checked
 from pytest_gpulaunch.settings import Settings
 
@@ -122,7 +123,7 @@ def _settle(
     checked = progress.work.checked and not reason
     if checked:
         reason = _checked_for(item, progress, unfollowed, follower)
-    skip(
+    end_as_skipped(
         call,
         reason or (f"a dry run cannot follow {unfollowed}" if unfollowed else _CHECKED_NOTHING),
     )

@@ -1,4 +1,4 @@
-"""Repeating each GPU test for each profile of a dry run, or each kind of device in a fleet.
+"""Repeating each GPU test for each of a run's profiles, or each kind of device in a fleet.
 
 Parametrization would miss unittest cases, and would stop `test_add[1000]` from selecting a test.
 """
@@ -9,7 +9,7 @@ from typing import Any
 import pytest
 
 from pytest_gpulaunch import compat, roles
-from pytest_gpulaunch.devices import Machine, machines_of
+from pytest_gpulaunch.devices import Machine, tested_machines
 
 _DEVICE_IDS = pytest.StashKey[Sequence[str]]()
 _DEVICE_AND_TEST = pytest.StashKey[tuple[str, str]]()
@@ -53,10 +53,10 @@ def original_id(item: pytest.Item) -> str:
 
 
 def profile_of(item: pytest.Item) -> Machine | None:
-    """The one that this item is for, in a dry run for several."""
+    """The one that this item is for, in a run for several profiles."""
     name = device_id_of(item)
     return (
-        next((each for each in machines_of(item.config) if each.profile == name), None)
+        next((each for each in tested_machines(item.config) if each.profile == name), None)
         if name
         else None
     )

@@ -3,7 +3,7 @@
 import pytest
 
 from pytest_gpulaunch import options
-from pytest_gpulaunch.devices import machines_of
+from pytest_gpulaunch.devices import tested_machines
 from pytest_gpulaunch.gating.features import KnownFeatures
 from pytest_gpulaunch.gating.requirements import Requirement, RequirementError, flatten
 from pytest_gpulaunch.gating.skipping import why_not_on
@@ -22,8 +22,8 @@ def required_features(config: pytest.Config, settings: Settings) -> list[Require
 
 
 def check_required_features(config: pytest.Config, required: list[Requirement]) -> None:
-    """Each profile of a dry run must have them. In a fleet, one device is enough for each."""
-    machines = machines_of(config)
+    """Each of a run's profiles must have them. In a fleet, one device is enough for each."""
+    machines = tested_machines(config)
     problems: list[str] = []
     for each in required:
         try:

@@ -2,12 +2,13 @@
 
 import functools
 from collections.abc import Iterator, Mapping
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import pytest
 
 from launchlib.harness.fake_gpu import can_follow_other_kernels
-from pytest_gpulaunch.devices import Machine, machine_of
+from pytest_gpulaunch import compat
+from pytest_gpulaunch.devices import Machine, tested_machine
 from pytest_gpulaunch.fixtures import uses_our_fixtures
 from pytest_gpulaunch.gating.directives import Directive
 from pytest_gpulaunch.gating.discovery import MARK, RAW_FEATURE_MARK
@@ -50,7 +51,7 @@ def check_requirements(config: pytest.Config, tests: GpuTests, items: list[pytes
 
 def gate(config: pytest.Config, tests: GpuTests, items: list[pytest.Item]) -> None:
     """Mark for skipping what cannot run here, and give each test its `GATE`."""
-    here = machine_of(config)
+    here = tested_machine(config)
     features = KnownFeatures(config)
     judge = functools.cache(_judge)
     errors = {}
@@ -70,7 +71,7 @@ def gate(config: pytest.Config, tests: GpuTests, items: list[pytest.Item]) -> No
 
 def _judge(machine: Machine, requirements: tuple[Requirement, ...], uses_fixtures: bool) -> Gate:
     reason = why_not_on(machine, requirements)
-    if machine.profile and not (uses_fixtures or can_follow_other_kernels()):
+    if machine.is_dry and not (uses_fixtures or can_follow_other_kernels()):
         reason = reason or _OUT_OF_A_DRY_RUNS_REACH
     return Gate(requirements, machine, reason)
 
@@ -119,3 +120,10 @@ def _report_and_remove(errors: Mapping[pytest.Item, str], items: list[pytest.Ite
         report = pytest.CollectReport(item.nodeid, "failed", message, result=[])
         item.ihook.pytest_collectreport(report=report)
     items[:] = [item for item in items if item not in errors]
+
+
+def end_as_skipped(call: pytest.CallInfo[Any], reason: str) -> None:
+    try:
+        raise compat.skip_at_test(reason)
+    except pytest.skip.Exception:
+        call.excinfo = pytest.ExceptionInfo.from_current()

@@ -29,12 +29,17 @@ _PATIENCE_SECONDS = 60
 _SHORT_PATIENCE_SECONDS = 5
 
 
-def run_in_child(item: pytest.Item, environment: Mapping[str, str]) -> None:
+def run_in_child(
+    item: pytest.Item, environment: Mapping[str, str], *, if_missing: str = ""
+) -> None:
     """Have `item` run in a child that has these variables too, and probes the GPUs for itself.
 
     Call it any time before the item runs. Consecutive items with equal variables share a child.
+    If they may change what is collected, `if_missing` is the reason to skip an item that is not.
     """
-    item.stash[_ENVIRONMENT] = dict(environment)
+    item.stash.setdefault(_ENVIRONMENT, {}).update(environment)
+    if if_missing:
+        item.stash[synthetic_reports.IF_MISSING] = if_missing
 
 
 class Relay:

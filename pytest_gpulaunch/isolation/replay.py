@@ -83,6 +83,10 @@ class Replay:
                     session.shouldfail = session.shouldfail or shouldfail
                     session.shouldstop = session.shouldstop or shouldstop
                     return not spent
+                case messages.NotCollected("") if synthetic_reports.IF_MISSING in item.stash:
+                    self._started = True
+                    synthetic_reports.report_skipped(item, item.stash[synthetic_reports.IF_MISSING])
+                    return True
                 case messages.NotCollected(errors):
                     self.fail(
                         "This test must run in a child process, which did not collect it. Give it "

@@ -6,6 +6,8 @@ import pytest
 
 from pytest_gpulaunch import compat
 
+IF_MISSING = pytest.StashKey[str]()
+
 
 def report_of(item: pytest.Item, call: pytest.CallInfo[None]) -> pytest.TestReport:
     plugins = item.config.pluginmanager
@@ -23,9 +25,12 @@ def report_of(item: pytest.Item, call: pytest.CallInfo[None]) -> pytest.TestRepo
 def skip_if_marked(item: pytest.Item) -> bool:
     """Report `item` as skipped, if a gate or a mark says so. For a test that no child has."""
     reason = _reason_to_skip(item)
-    if reason is None:
-        return False
+    if reason is not None:
+        report_skipped(item, reason)
+    return reason is not None
 
+
+def report_skipped(item: pytest.Item, reason: str) -> None:
     def skip() -> None:
         raise compat.skip_at_test(reason)
 
@@ -34,7 +39,6 @@ def skip_if_marked(item: pytest.Item) -> bool:
     for call in (setup, pytest.CallInfo.from_call(lambda: None, "teardown")):
         item.ihook.pytest_runtest_logreport(report=report_of(item, call))
     item.ihook.pytest_runtest_logfinish(nodeid=item.nodeid, location=item.location)
-    return True
 
 
 def _reason_to_skip(item: pytest.Item) -> str | None:

@@ -27,12 +27,13 @@ def label_tests(config: pytest.Config, items: Iterable[pytest.Item]) -> None:
 
 
 def _label_for(gate: Gate) -> Label:
-    device = None if gate.machine.profile else gate.machine.device
+    device = gate.machine.stand_in if gate.machine.profile else gate.machine.device
     return Label(
         test="",
         requirements=tuple(map(str, gate.requirements)),
         device=(device.name, device.index, device.uuid, None) if device else None,
         profile=gate.machine.profile,
+        run_as=gate.machine.run_as,
         gave_up=False,
     )
 

@@ -21,6 +21,8 @@ class Label(TypedDict):
     """The one that the test was gated for."""
     profile: str | None
     """In a dry run, this in place of a device."""
+    run_as: str | None
+    """The card that the device stands in for."""
     gave_up: bool
 
 

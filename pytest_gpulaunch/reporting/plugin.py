@@ -5,12 +5,14 @@ from pathlib import Path
 
 import pytest
 
+from launchlib.harness.profiles import run_as_words
 from launchlib.harness.reports import Mode
 from launchlib.harness.text import one_line
 from pytest_gpulaunch import options, roles
 from pytest_gpulaunch.devices import (
     Machine,
     machines_of,
+    tested_machines,
 )
 from pytest_gpulaunch.gating.required_features import check_required_features, required_features
 from pytest_gpulaunch.gating.requirements import Requirement
@@ -94,7 +96,8 @@ class _GpuRun:
         check_required_features(self._config, self._required)
 
     def _header(self) -> list[str]:
-        return [one_line(f"gpu: {_describe(machine)}") for machine in machines_of(self._config)]
+        lines = (f"gpu: {_describe(machine)}" for machine in tested_machines(self._config))
+        return list(map(one_line, dict.fromkeys(lines)))
 
     def pytest_sessionfinish(self, session: pytest.Session) -> None:
         report_failure = self.write_report(self.ending.why_unfinished(session))
@@ -132,13 +135,14 @@ def _describe(machine: Machine) -> str:
     workers = f" for {', '.join(machine.workers)}" if machine.workers else ""
     if device is None or system is None:
         return machine.problem + workers
+    name = run_as_words(machine.stand_in.name, device.name) if machine.stand_in else device.name
     line = (
-        f"{device.name}, compute capability {device.compute_capability}, "
+        f"{name}, compute capability {device.compute_capability}, "
         f"{device.total_memory / 2**30:.1f} GiB, driver {device.driver_version or 'unknown'}"
     )
     if len(system.devices) > 1:
         line += f" (device {device.index} of {len(system.devices)} visible)"
     if system.origin != "probed":
         line += f" (from a {system.origin} profile)"
-    prefix = f"dry run for {machine.profile}" if machine.profile else machine.host
+    prefix = f"dry run for {machine.profile}" if machine.is_dry else machine.host
     return f"{prefix}: {line}{workers}" if prefix else line + workers

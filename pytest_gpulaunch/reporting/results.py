@@ -16,7 +16,7 @@ if TYPE_CHECKING:
     from launchlib.harness.reports import Outcome, Result
 
 _KEY = "gpulaunch"
-_PROPERTIES = ("gpu_name", "gpu_index", "gpu_uuid", "gpu_host")
+_PROPERTIES = ("gpu_name", "gpu_index", "gpu_uuid", "gpu_host", "gpu_as")
 
 
 @dataclass(slots=True)
@@ -60,10 +60,10 @@ def _outcome_and_reason(report: pytest.TestReport) -> tuple[Outcome, str | None]
     return "checked" if is_checked(report) else "skipped", str(text).removeprefix("Skipped: ")
 
 
-def _record_device(report: pytest.TestReport, device: Device) -> None:
+def _record_device(report: pytest.TestReport, device: Device, run_as: str | None) -> None:
     """As JUnit properties. A worker's or a child's give way to those of the main process."""
     others = [each for each in report.user_properties if each[0] not in _PROPERTIES]
-    report.user_properties = [*others, *_properties_of(*device)]
+    report.user_properties = [*others, *_properties_of(*device, run_as)]
 
 
 @functools.cache
@@ -101,6 +101,7 @@ class ResultCollector:
                     attempt.reason,
                     device_ref(*device) if device else None,
                     label["profile"],
+                    label["run_as"],
                 )
 
     @pytest.hookimpl(tryfirst=True)  # Before the JUnit writer.
@@ -122,7 +123,7 @@ class ResultCollector:
         else:
             attempt.note(report, label)
         if report.when == "teardown" and attempt.ran and label and label["device"]:
-            _record_device(report, label["device"])
+            _record_device(report, label["device"], label["run_as"])
 
     def pytest_sessionfinish(self) -> None:
         # A fleet's workers have sent it already. Those of a dry run have only this way.

@@ -5,6 +5,7 @@ from collections.abc import Iterable, Iterator
 
 import pytest
 
+from launchlib.harness.profiles import run_as_words
 from launchlib.harness.reports import DeviceRef, Result
 from launchlib.harness.tables import table
 from launchlib.harness.text import one_line
@@ -46,17 +47,18 @@ def _table(results: list[Result], in_fleet: bool) -> str:
 
 
 def _rows_that_ran(results: Iterable[Result], in_fleet: bool) -> Iterator[tuple[int, str, str]]:
-    by_device: defaultdict[DeviceRef, Counter[str]] = defaultdict(Counter)
+    by_device: defaultdict[tuple[DeviceRef, str | None], Counter[str]] = defaultdict(Counter)
     for result in results:
         if result.device:
-            by_device[result.device][result.outcome] += 1
+            by_device[result.device, result.run_as][result.outcome] += 1
     if not by_device:
         yield 0, "ran", ""
-    for device in sorted(by_device, key=lambda each: (each.host or "", each.index)):
-        outcomes = by_device[device]
+    for device, card in sorted(by_device, key=lambda each: (each[0].host or "", each[0].index)):
+        outcomes = by_device[device, card]
         name = device.in_full() if in_fleet else device.name
         counts = ", ".join(f"{count} {outcome}" for outcome, count in outcomes.most_common())
-        yield outcomes.total(), "ran", f"on {name}: {counts}"
+        where = run_as_words(name, card) if card else f"on {name}"
+        yield outcomes.total(), "ran", f"{where}: {counts}"
 
 
 def _rows_that_did_not(results: Iterable[Result]) -> Iterator[tuple[int, str, str]]:
@@ -67,4 +69,6 @@ def _rows_that_did_not(results: Iterable[Result]) -> Iterator[tuple[int, str, st
 
 
 def _detail(result: Result) -> str:
+    if result.run_as:
+        return ": ".join(filter(None, (run_as_words(None, result.run_as), result.reason)))
     return result.reason or (f"dry run for {result.profile}" if result.profile else "")
