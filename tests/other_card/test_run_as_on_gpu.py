@@ -184,11 +184,15 @@ def test_torch(run, flag):
     assert all_passed(run("torch", source, "--gpu-as=t4", flag), tests=4, cards=1)
 
 
-def test_torch_compile(run, pytester):
+def test_torch_compile(run, pytester, monkeypatch):
+    monkeypatch.setenv("TORCHINDUCTOR_COMPILE_THREADS", "2")
     source = """
         import torch
+        from torch._inductor.async_compile import AsyncCompile
 
         def test_compiled(gpu_info):
+            AsyncCompile.wait_pool_ready()  # Its processes know nothing of the card.
+
             @torch.compile(fullgraph=True)
             def scaled(x):
                 return x.softmax(-1) * torch.cuda.get_device_properties(0).multi_processor_count
