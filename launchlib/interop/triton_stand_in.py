@@ -1,10 +1,12 @@
-"""Triton on a real GPU, as another card. Tried with Triton 3.6.
+"""Triton on a real GPU, as another card. Tried with Triton 3.6 and 3.9.
 
 It compiles for the card, so the errors are its own, and a build's key on disk has the card's
 target. Only the last step is done again: the card's PTX is assembled for this GPU.
 """
 
 import hashlib
+import re
+import sys
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -13,11 +15,14 @@ from launchlib.interop.patching import require, wrap
 from launchlib.interop.stand_in import StandInGpu, cache_name
 from launchlib.interop.triton_card import properties_of, target_of
 
+_CUBIN = "stand_in.cubin"
+
 
 def adapt_triton(triton: Any, gpu: StandInGpu) -> None:
     nvidia, compiler = triton.backends.backends["nvidia"], triton.compiler.compiler
     require(nvidia.driver, "get_current_target")
     require(nvidia.compiler, "make_cubin")
+    require(sys.modules[nvidia.compiler.__module__], "ptx_get_version")
     require(compiler.CompiledKernel, "_init_handles")
 
     def target(own: Callable[..., object], driver: object) -> object:
@@ -61,7 +66,12 @@ def _assemble(triton: Any, kernel: Any, arch: int) -> bytes:
     backend, ptx = triton.compiler.make_backend(target), kernel.asm["ptx"]
     key = hashlib.sha256(f"{kernel.hash}-{backend.hash()}-{ptx}".encode()).hexdigest()
     cache = triton.runtime.cache.get_cache_manager(key)
-    path = cache.get_file("stand_in.cubin") or cache.put(
-        backend.make_cubin(ptx, kernel.metadata._asdict(), kernel.metadata, arch), "stand_in.cubin"
-    )
-    return Path(path).read_bytes()
+    if path := cache.get_file(_CUBIN):
+        return Path(path).read_bytes()
+    # Triton labels PTX with its ptxas's version, and inductor's processes have a newer one.
+    if release := re.search(r"release (\d+\.\d+)", backend.hash()):
+        major, minor = divmod(sys.modules[type(backend).__module__].ptx_get_version(release[1]), 10)
+        ptx = re.sub(r"(?m)^\.version .*", f".version {major}.{minor}", ptx, count=1)
+    cubin: bytes = backend.make_cubin(ptx, kernel.metadata._asdict(), kernel.metadata, arch)
+    cache.put(cubin, _CUBIN)
+    return cubin

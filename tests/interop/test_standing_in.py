@@ -5,7 +5,7 @@ import subprocess
 import sys
 
 SCRIPT = """
-import os, types
+import os, re
 import launchlib as ll
 from launchlib.backend import describe
 from launchlib.compiler.cubin import read_cubin
@@ -49,6 +49,8 @@ with stand_in.installed(ll.profile("l4").devices[0]):
         tl.store(x, 1.0)
 
     kernel = fill.warmup(torch.float32, grid=(1,))
+    # As if one of inductor's processes had built it, with a later ptxas.
+    kernel.asm["ptx"] = re.sub(r"[.]version .*", ".version 99.0", kernel.asm["ptx"])
     kernel._init_handles()
     assert active.utils.get_device_properties(0)["max_shared_mem"] == 101_376
     assert ".target sm_89" in kernel.asm["ptx"]

@@ -9,7 +9,7 @@ import pytest
 from launchlib.capability.report import read_report
 from pytest_gpulaunch import requires_compute_capability, requires_gpu
 
-pytestmark = [requires_compute_capability("9.0"), requires_gpu(memory="40 GiB")]
+pytestmark = [requires_compute_capability("9.0"), requires_gpu(shared_memory="163 KiB")]
 
 PRELUDE = """
 import pytest
@@ -18,7 +18,13 @@ import pytest
 def arch(gpu_info):
     return int(str(gpu_info.compute_capability).replace(".", "")) * 10
 
-SOURCE = 'extern "C" __global__ void tell(int* x) { *x = __CUDA_ARCH__; }'
+SOURCE = '''
+extern "C" __global__ void tell(int* x) {
+#ifdef __CUDA_ARCH__
+    *x = __CUDA_ARCH__;
+#endif
+}
+'''
 """
 KERNELS = """
 import torch, triton, triton.language as tl
