@@ -105,8 +105,10 @@ def _patterns(block: Compared) -> Iterator[str]:
     # An error that is barely too large would fit any guess near the reference.
     tight = np.minimum(allowed, block.error[chosen] / 3)
     ratio, offset = np.median(values / expected), np.median(values - expected)
-    if explains(expected * ratio, tight * max(abs(ratio), 1)):
-        yield f"are {ratio:.5g} times the reference"
+    for rounded in (type(ratio)(f"{ratio:.{digits}g}") for digits in range(1, 6)):
+        if explains(expected * rounded, tight * max(abs(ratio), 1)):
+            yield f"are {rounded:g} times the reference"
+            break
     if explains(expected + offset, tight):
         yield f"are the reference plus {offset:.4g}"
     if np.iscomplexobj(reference) and explains(expected.conj(), tight):

@@ -83,6 +83,11 @@ def test_what_the_wrong_values_are(value, words):
     assert words in after_writing(value, 40)
 
 
+def test_a_ratio_has_no_digits_that_are_only_rounding():
+    reference = np.full(50, 1.0004) * 2.0 ** np.arange(-5, 5).repeat(5)
+    assert "are -1 times the reference" in text_of(-reference.astype("f2"), reference)
+
+
 def test_a_transpose_and_a_conjugate():
     assert "the reference transposed" in after_writing(np.transpose, np.s_[:], shape=(20, 20))
     waves = np.exp(1j * np.arange(50))
