@@ -62,7 +62,8 @@ class Guard:
 
     def take_overruns(self) -> list[str]:
         """Wait for the device, and describe each write outside an array since the last call."""
-        if not faults.is_capturing():  # The wait would spoil it.
+        # The wait would spoil a capture. Asking CuPy about one starts CUDA, if nothing else has.
+        if self.counts() and not faults.is_capturing():
             with contextlib.suppress(CaptureError):
                 self._inspect([*filter(_Array.may_have_been_used, self._live.copy().values())])
             if not self._faulted:

@@ -241,3 +241,16 @@ def test_a_stub_under_a_librarys_name_is_left_alone(standin, run_with):
             assert cupy.IS_STUB and torch.IS_STUB
     """
     run_with(standin.pytest, source, "--gpu-guard").result.pytest.assert_outcomes(passed=1)
+
+
+def test_cupy_is_asked_nothing_that_would_start_cuda(standin, run_with):
+    source = """
+        import types
+        from cuda.bindings import driver
+        cuda = types.SimpleNamespace(get_current_stream=lambda *device: driver.cuInit(0))
+        sys.modules["cupy"] = types.SimpleNamespace(cuda=cuda)
+        def test_it():
+            assert driver.cuCtxGetCurrent()[0] == driver.CUresult.CUDA_ERROR_NOT_INITIALIZED
+    """
+    run = run_with(standin.pytest, source, "--gpu-guard", "--gpu-leaks")
+    run.result.pytest.assert_outcomes(passed=1)
