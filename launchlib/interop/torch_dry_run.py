@@ -99,6 +99,11 @@ class TorchDryRun:
         answer(torch.cuda, "is_current_stream_capturing", lambda: False)
         answer(torch.accelerator, "current_device_index", lambda: 0)
         answer(torch.accelerator, "current_accelerator", lambda: torch.device("cuda"))
+        # CUDA may have started before the dry run did. Reading its statistics would end each test.
+        wrap(torch.cuda, "is_initialized", self._has_started)
+
+    def _has_started(self, own: Callable[[], bool]) -> bool:
+        return own() and (not self._is_on or torch_is_asking())
 
     def _backward(self, own: Callable[..., object], /, *args: object, **kwargs: object) -> object:
         # A mode is off inside the call that it handles, here `Tensor.backward`.

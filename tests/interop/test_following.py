@@ -276,3 +276,12 @@ def test_neither_library_is_imported_for_a_suite_that_has_no_use_for_it(dry_run)
     )
     tests, _ = dry_run({"test_gpu_it": source}, "--gpu-dry-run=l4")
     assert [each.outcome for each in tests.values()] == ["checked"]
+
+
+def test_a_process_in_which_torch_had_started_cuda_is_no_different(dry_run):
+    files = {
+        "conftest": "import torch; torch.cuda._initialized = True",
+        "test_gpu_it": "def test_it(cuda_context): cuda_context.compile('')",
+    }
+    tests, _ = dry_run(files, "--gpu-dry-run=l4")
+    assert [each.outcome for each in tests.values()] == ["checked"]
