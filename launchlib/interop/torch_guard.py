@@ -50,6 +50,12 @@ def guard_torch(torch: Any, pool: Pool) -> None:
         own(fraction, device)
         pool.set_fraction(device, fraction)
 
+    def begin_capture(own: _Own, graph: object, *args: object, **kwargs: object) -> None:
+        # This backend sets itself up in its first allocation, which a capture does not allow.
+        if torch.cuda.get_allocator_backend() == "cudaMallocAsync":
+            torch.cuda.caching_allocator_delete(torch.cuda.caching_allocator_alloc(1))
+        own(graph, *args, **kwargs)
+
     def end_capture(own: _Own, graph: object) -> None:
         pauses = pool.add_pauses(0)
         try:
@@ -70,6 +76,7 @@ def guard_torch(torch: Any, pool: Pool) -> None:
         return own(storage, *args)
 
     wrap(torch._C, "_cuda_setMemoryFraction", set_fraction)
+    wrap(torch.cuda.CUDAGraph, "capture_begin", begin_capture)
     wrap(torch.cuda.CUDAGraph, "capture_end", end_capture)
     wrap(torch.UntypedStorage, "_share_cuda_", share)
     pause_while_profiling(torch.autograd.profiler, pool)
