@@ -161,7 +161,7 @@ def test_torch_specials(cuda_context, saxpy):
     np.testing.assert_array_equal(out.detach().cpu(), 3 * X)
     for refused, message in [
         (torch.zeros(N), "host memory"),
-        (torch.zeros(N).pin_memory(), "host memory"),
+        (torch.zeros(N).double().pin_memory(), "of float64"),
         (x.bfloat16(), "of bfloat16"),
         (x.detach().to_sparse(), "cannot be exported"),
         (x.detach()._neg_view(), "resolve_neg"),
