@@ -22,6 +22,7 @@ if TYPE_CHECKING:
 
 DEVICE_FIXTURE = "_gpulaunch_device"
 CONTEXT_FIXTURE = "_gpulaunch_context"
+TIMER_FIXTURE = "_gpulaunch_timer"
 
 OPEN_CONTEXT: pytest.StashKey[Callable[[DeviceInfo], Context]] = pytest.StashKey()
 """Set by a run whose context is not a real one."""
@@ -84,8 +85,8 @@ def stream(_gpulaunch_context: SharedContext) -> Iterator[Stream]:
             new_stream.synchronize()
 
 
-def register(pluginmanager: pytest.PytestPluginManager) -> None:
-    """Offer the fixtures, less those whose name another plugin has.
+def register(pluginmanager: pytest.PytestPluginManager, more: dict[str, object]) -> None:
+    """Offer these fixtures and `more`, less those whose name another plugin has.
 
     Conftests and later plugins override ours anyway. But ours would override an earlier plugin's.
     """
@@ -96,9 +97,8 @@ def register(pluginmanager: pytest.PytestPluginManager) -> None:
         for name in _fixture_names(plugin)
     }
     holder = types.ModuleType("gpulaunch-fixtures")
-    for name in ("gpu_info", "cuda_context", "stream"):
-        if name not in taken:
-            setattr(holder, name, globals()[name])
+    ours = {"gpu_info": gpu_info, "cuda_context": cuda_context, "stream": stream, **more}
+    vars(holder).update({name: each for name, each in ours.items() if name not in taken})
     config = cast("pytest.Config", pluginmanager.get_plugin("pytestconfig"))
     config.stash[STARTED] = time.time()
     vars(holder).update(_private_fixtures(config))

@@ -15,6 +15,7 @@ import pytest
 
 from pytest_gpulaunch import fixtures, hookspecs, options, roles
 from pytest_gpulaunch.gating import discovery
+from pytest_gpulaunch.measuring.fixtures import MEASURING_FIXTURES
 from pytest_gpulaunch.reporting import tracebacks
 from pytest_gpulaunch.reporting.results import RESULTS, ResultCollector
 from pytest_gpulaunch.settings import Settings
@@ -33,7 +34,7 @@ _NEEDED_AFTER_THE_PROBE = (
 
 def pytest_addhooks(pluginmanager: pytest.PytestPluginManager) -> None:
     pluginmanager.add_hookspecs(hookspecs)
-    fixtures.register(pluginmanager)
+    fixtures.register(pluginmanager, MEASURING_FIXTURES)
 
 
 def pytest_addoption(parser: pytest.Parser) -> None:

@@ -90,5 +90,5 @@ def test_flags_and_ini_options(pytester):
     documented = re.findall(r"^\| `(--gpu[a-z-]*)", REFERENCE, re.M)
     assert flags == {flag.replace("--gpu", "--gpulaunch") for flag in documented}
     assert set(re.findall(r"^  (gpu_\w+) \(", offered, re.M)) == set(
-        re.findall(r"`(gpu_(?!info)\w+)", REFERENCE)
+        re.findall(r"`(gpu_(?!info|timer|kernels)\w+)", REFERENCE)
     )

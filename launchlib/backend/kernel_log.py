@@ -1,4 +1,4 @@
-"""The kernels that any library has launched, from native/kernels.c.
+"""The kernels that any library has launched, from native/kernels.c and native/trace.c.
 
 Importing this raises `ImportError` if the C extension was not built.
 """
@@ -10,6 +10,7 @@ import os
 from launchlib.backend import _native
 
 forget, stop = _native.forget_launches, _native.stop_following
+mark, read_trace = _native.mark_launches, _native.read_trace
 
 
 def follow() -> None:
@@ -23,6 +24,17 @@ def symbols(running_only: bool) -> list[str]:
     launches = reversed(_native.list_launches())
     found = (symbol for symbol, running in launches if running or not running_only)
     return [symbol.decode(errors="replace") for symbol in dict.fromkeys(found)]
+
+
+def start_trace() -> str | None:
+    """Returns why it could not."""
+    if not (handle := _cupti()):
+        return "CUPTI is not installed. Install pytest-gpulaunch[cupti]"
+    if status := _native.start_trace(handle):
+        name = ctypes.c_char_p()
+        ctypes.CDLL(None, handle=handle).cuptiGetResultString(status, ctypes.byref(name))
+        return f"CUPTI answers {(name.value or b'an error').decode()} ({status})"
+    return None
 
 
 def _cupti() -> int | None:

@@ -3,10 +3,11 @@
 import json
 import os
 import re
+import sys
 from collections.abc import Callable, Collection
 from dataclasses import dataclass
 from pathlib import Path
-from typing import NoReturn, TypeVar, final
+from typing import NoReturn, TypeVar, cast, final
 
 from launchlib.capability.names import nearest
 from launchlib.errors import FormatError
@@ -88,6 +89,13 @@ class Field:
         if value > maximum:
             self._expected(f"at most {maximum:,}")
         return value
+
+    def number(self) -> float:
+        value = self.value
+        is_number = isinstance(value, int | float) and not isinstance(value, bool)
+        if not (is_number and abs(cast(float, value)) <= sys.float_info.max):
+            self._expected("a finite number")
+        return float(cast(float, value))
 
     def choice(self, choices: Collection[_T]) -> _T:
         by_text = {str(choice).casefold(): choice for choice in choices}

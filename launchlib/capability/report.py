@@ -21,6 +21,7 @@ Mode = Literal["device", "dry-run"]
 Outcome = Literal[
     "passed", "failed", "error", "skipped", "xfailed", "xpassed", "checked", "not run"
 ]
+Verdict = Literal["timed", "within", "too slow", "undecided", "not judged"]
 
 
 @final
@@ -40,6 +41,29 @@ class DeviceRef:
 
 @final
 @dataclass(frozen=True, slots=True)
+class Timing:
+    """One use of `gpu_timer`."""
+
+    place: str
+    """The file and line."""
+    verdict: Verdict
+    reason: str | None = None
+    """Why it was not judged. It then has no figures."""
+    rounds: int = 0
+    median_us: float | None = None
+    baseline_us: float | None = None
+    """This and the rest are a comparison's."""
+    ratio: float | None = None
+    ratio_low: float | None = None
+    ratio_high: float | None = None
+    at_most: float | None = None
+
+
+_FIGURES = ("median_us", "baseline_us", "ratio", "ratio_low", "ratio_high", "at_most")
+
+
+@final
+@dataclass(frozen=True, slots=True)
 class Result:
     nodeid: str
     requirements: tuple[str, ...]
@@ -52,6 +76,7 @@ class Result:
     """What a dry run held the test to, or what `--gpu-as` named."""
     run_as: str | None = None
     """The name of the card that `device` stood in for."""
+    timings: tuple[Timing, ...] = ()
 
     @property
     def ran(self) -> bool:
@@ -109,7 +134,7 @@ def read_report(path: str | os.PathLike[str]) -> Report:
 
 
 def _result(entry: Field, mode: Mode) -> Result:
-    entry.refuse_misspellings(("reason", "device", "profile", "run_as"))
+    entry.refuse_misspellings(("reason", "device", "profile", "run_as", "timings"))
     outcome: Outcome = entry["outcome"].choice(get_args(Outcome))
     reason, device, profile = entry.get("reason"), entry.get("device"), entry.get("profile")
     if device and mode == "dry-run":
@@ -118,6 +143,7 @@ def _result(entry: Field, mode: Mode) -> Result:
         device.fail(f'must be null, since the outcome is "{outcome}".')
     if not device and outcome in ("passed", "xpassed"):
         entry["outcome"].fail(f'is "{outcome}", but no device is named as having run the test.')
+    timings = entry.get("timings")
     return Result(
         entry["nodeid"].text(),
         tuple(each.text() for each in entry["requirements"].elements()),
@@ -126,6 +152,19 @@ def _result(entry: Field, mode: Mode) -> Result:
         _device(device) if device else None,
         profile.text() if profile else None,
         run_as.text() if (run_as := entry.get("run_as")) else None,
+        tuple(map(_timing, timings.elements())) if timings else (),
+    )
+
+
+def _timing(entry: Field) -> Timing:
+    entry.refuse_misspellings(("reason", *_FIGURES))
+    reason = entry.get("reason")
+    return Timing(
+        entry["place"].text(),
+        entry["verdict"].choice(get_args(Verdict)),
+        reason.text() if reason else None,
+        entry["rounds"].integer(),
+        **{name: figure.number() for name in _FIGURES if (figure := entry.get(name))},
     )
 
 

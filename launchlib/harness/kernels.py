@@ -2,6 +2,7 @@
 
 import contextlib
 import importlib.util
+from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
 from launchlib.compiler.demangling import demangle
@@ -25,6 +26,16 @@ def forget_launches() -> None:
     """Call it while the device is idle."""
     if HAS_EXTENSION:
         kernel_log.forget()
+
+
+@contextlib.contextmanager
+def unmarked_launches() -> Iterator[None]:
+    """Nothing is put between kernels meanwhile, so a fault may have several suspects."""
+    with contextlib.ExitStack() as stack:
+        if HAS_EXTENSION:
+            stack.callback(kernel_log.mark, True)
+            kernel_log.mark(False)
+        yield
 
 
 def kernels_that_ran() -> list[str]:

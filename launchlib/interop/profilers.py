@@ -1,6 +1,7 @@
 """Sharing CUPTI, which takes one subscriber, with other libraries' profilers."""
 
 import contextlib
+import sys
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -10,6 +11,15 @@ BUILT_IN_KERNELS = ("_ZN2at", "_ZN14at_cuda_detail", "cupy_")
 """How the symbols of torch's and CuPy's own kernels begin."""
 # These may subscribe at any time once they are imported.
 _PROFILERS = ("triton.profiler", "jaxlib", "tensorflow", "cupti")
+
+
+def running_profiler() -> str | None:
+    """One that has CUPTI's activity records now, of those that tell."""
+    torch_profiler = sys.modules.get("torch.autograd.profiler")
+    if getattr(torch_profiler, "_is_profiler_enabled", False) is True:
+        return "torch.profiler"
+    jax_state = getattr(sys.modules.get("jax._src.profiler"), "_profile_state", None)
+    return "jax.profiler" if getattr(jax_state, "profile_session", None) else None
 
 
 @contextlib.contextmanager

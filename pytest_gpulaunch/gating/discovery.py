@@ -8,7 +8,12 @@ from typing import Any
 import pytest
 
 from pytest_gpulaunch import compat
-from pytest_gpulaunch.fixtures import CONTEXT_FIXTURE, DEVICE_FIXTURE, uses_our_fixtures
+from pytest_gpulaunch.fixtures import (
+    CONTEXT_FIXTURE,
+    DEVICE_FIXTURE,
+    TIMER_FIXTURE,
+    uses_our_fixtures,
+)
 from pytest_gpulaunch.gating.paths import read_gpu_paths
 from pytest_gpulaunch.options import ini_text
 
@@ -65,7 +70,7 @@ def _reveal_our_fixtures(item: Any) -> None:
     """They may be behind a project's fixture that wraps one of the same name."""
     if hidden := compat.hidden_fixture_names(item):
         item.fixturenames[:0] = [
-            name for name in (DEVICE_FIXTURE, CONTEXT_FIXTURE) if name in hidden
+            name for name in (DEVICE_FIXTURE, CONTEXT_FIXTURE, TIMER_FIXTURE) if name in hidden
         ]
 
 

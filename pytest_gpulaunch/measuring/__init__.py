@@ -1,1 +1,1 @@
-"""Comparing a kernel's results with a reference."""
+"""Comparing a kernel's results, timing it, and listing the kernels that ran."""

@@ -8,7 +8,7 @@ import pytest
 
 from pytest_gpulaunch.gating.per_device import original_id
 from pytest_gpulaunch.gating.skipping import GATE, Gate
-from pytest_gpulaunch.reporting.labels import Label, attach_label
+from pytest_gpulaunch.reporting.labels import Label, attach_label, attach_timings
 from pytest_gpulaunch.reporting.results import RESULTS
 
 _PLUGIN = "gpulaunch-labels"
@@ -54,4 +54,5 @@ class _Labeller:
             if call.excinfo is not None and call.excinfo.errisinstance(pytest.xfail.Exception):
                 label = {**label, "gave_up": True}
             attach_label(report, label)
+            attach_timings(report, item)
         return report

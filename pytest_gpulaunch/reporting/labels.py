@@ -1,6 +1,6 @@
 """What rides on each report of a GPU test, as plain data that can leave a worker or a child."""
 
-from typing import TypedDict
+from typing import Any, TypedDict
 
 import pytest
 
@@ -8,6 +8,9 @@ _ATTRIBUTE = "gpulaunch"
 CHECKED = "gpulaunch_checked"
 """The attribute that tells a dry run's `checked` report from a plain skip."""
 _WRONG_DEVICE = "gpulaunch_wrong_device"
+_TIMINGS = "gpulaunch_timings"
+NEW_TIMINGS = pytest.StashKey[list[dict[str, Any]]]()
+"""The fields of each `Timing` that a test has taken since its last report."""
 
 Device = tuple[str, int, str | None, str | None]
 """A name, an index, a UUID and a host."""
@@ -45,3 +48,13 @@ def mark_wrong_device(report: pytest.TestReport) -> None:
 
 def on_wrong_device(report: pytest.TestReport) -> bool:
     return getattr(report, _WRONG_DEVICE, False)
+
+
+def attach_timings(report: pytest.TestReport, item: pytest.Item) -> None:
+    if timings := item.stash.get(NEW_TIMINGS, None):
+        setattr(report, _TIMINGS, timings.copy())
+        timings.clear()
+
+
+def timings_of(report: pytest.TestReport) -> list[dict[str, Any]]:
+    return getattr(report, _TIMINGS, [])

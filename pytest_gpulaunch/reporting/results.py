@@ -10,7 +10,14 @@ from typing import TYPE_CHECKING, Any
 import pytest
 
 from pytest_gpulaunch import roles
-from pytest_gpulaunch.reporting.labels import Device, Label, is_checked, label_of, on_wrong_device
+from pytest_gpulaunch.reporting.labels import (
+    Device,
+    Label,
+    is_checked,
+    label_of,
+    on_wrong_device,
+    timings_of,
+)
 
 if TYPE_CHECKING:
     from launchlib.harness.reports import Outcome, Result
@@ -28,8 +35,10 @@ class _Attempt:
     reason: str | None = None
     ran: bool = False
     set_up: bool = False
+    timings: tuple[dict[str, Any], ...] = ()
 
     def note(self, report: pytest.TestReport, label: Label | None) -> None:
+        self.timings += tuple(timings_of(report))
         if on_wrong_device(report):
             self.outcome, self.reason, self.ran = "error", "CUDA started on another GPU", False
             return
@@ -88,7 +97,7 @@ class ResultCollector:
         self.expected = {**collected, **self.expected}
 
     def results(self) -> Iterator[Result]:
-        from launchlib.harness.reports import DeviceRef, Result
+        from launchlib.harness.reports import DeviceRef, Result, Timing
 
         device_ref = functools.cache(DeviceRef)
         for nodeid, label in self.expected.items():
@@ -102,6 +111,7 @@ class ResultCollector:
                     device_ref(*device) if device else None,
                     label["profile"],
                     label["run_as"],
+                    tuple(Timing(**fields) for fields in attempt.timings),
                 )
 
     @pytest.hookimpl(tryfirst=True)  # Before the JUnit writer.

@@ -13,6 +13,7 @@ from pytest_gpulaunch import roles
 from pytest_gpulaunch.devices import machines_of
 from pytest_gpulaunch.reporting.plugin import FAILURES, REPORT_WRITTEN
 from pytest_gpulaunch.reporting.results import RESULTS
+from pytest_gpulaunch.reporting.timings import write_timings
 
 
 def write_summary(config: pytest.Config, terminal: "pytest.TerminalReporter") -> None:
@@ -25,6 +26,7 @@ def write_summary(config: pytest.Config, terminal: "pytest.TerminalReporter") ->
         terminal.line(_table(results, in_fleet=len(machines) > 1))
     else:
         terminal.line("no GPU test was selected")
+    write_timings(results, terminal, in_full=config.get_verbosity() > 0)
     in_table = {result.reason for result in results}
     problems = (each.problem for each in machines if each.system and not each.device)
     for problem in dict.fromkeys(problems):

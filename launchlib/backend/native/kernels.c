@@ -68,6 +68,16 @@ static Launch launches[KEPT];
 static int context_count, stream_count;
 static uint32_t first = 1, next = 1;
 static void *cupti, *subscriber;
+static _Atomic bool marking = true;
+
+/* The guard's kernel, and those of ../measuring.ptx. */
+static bool is_ours(const char *symbol) {
+    static const char *const OURS[] = {GUARD_KERNEL, "launchlib_nothing", "launchlib_hold",
+                                       "launchlib_flush"};
+    for (size_t i = 0; i < Py_ARRAY_LENGTH(OURS); i++)
+        if (!strcmp(symbol, OURS[i])) return true;
+    return false;
+}
 
 static const Name *interned(const char *text) {
     uint32_t hash = 0;
@@ -142,14 +152,14 @@ static void on_call(void *unused, int domain, uint32_t id, const Call *call) {
     Form form = FUNCTIONS[i].form;
     const Config *config = form == WITH_CONFIG ? call->parameters->config : NULL;
     const char *symbol = form == GRAPH ? "a CUDA graph" : call->symbol;
-    if (!symbol || !strcmp(symbol, GUARD_KERNEL) || (form == WITH_CONFIG && !config)) return;
+    if (!symbol || is_ours(symbol) || (form == WITH_CONFIG && !config)) return;
     void *stream = config          ? config->stream
                    : form == GRAPH ? call->parameters->graph.stream
                                    : call->parameters->plain.stream;
     if (!stream && id == FUNCTIONS[i].per_thread_id) stream = (void *)PER_THREAD_STREAM;
     int capturing;
     if (!cuStreamIsCapturing(stream, &capturing) && !capturing)
-        note(call, symbol, stream, !(config && overlaps(config)));
+        note(call, symbol, stream, marking && !(config && overlaps(config)));
 }
 
 PyObject *follow_launches(PyObject *module, PyObject *cupti_handle) {
@@ -170,6 +180,11 @@ PyObject *stop_following(PyObject *module, PyObject *unused) {
     if (subscriber) ((int (*)(void *))dlsym(cupti, "cuptiUnsubscribe"))(subscriber);
     subscriber = NULL;
     return forget_launches(module, unused);
+}
+
+PyObject *mark_launches(PyObject *module, PyObject *on) {
+    marking = on == Py_True;
+    Py_RETURN_NONE;
 }
 
 PyObject *forget_launches(PyObject *module, PyObject *unused) {

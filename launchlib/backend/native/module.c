@@ -55,10 +55,6 @@ uint32_t calling_origin(int library) {
     return origin;
 }
 
-#define WITHOUT_GIL(statement) \
-    Py_BEGIN_ALLOW_THREADS statement; \
-    Py_END_ALLOW_THREADS
-
 static PyObject *configure(PyObject *module, PyObject *arguments) {
     if (!PyArg_ParseTuple(arguments, "y(nnnnn)", &guard_ptx, &layout.alignment,
                           &layout.canary_bytes, &layout.first_canary, &layout.canary_count,
@@ -167,10 +163,13 @@ static PyMethodDef functions[] = {
     {"forget_launches", forget_launches, METH_NOARGS},
     {"free", release, METH_O},
     {"list_launches", list_launches, METH_NOARGS},
+    {"mark_launches", mark_launches, METH_O},
     {"owns", owns, METH_O},
     {"pass_over", pass_over, METH_O},
+    {"read_trace", read_trace, METH_O},
     {"recent", recent, METH_NOARGS},
     {"set_fraction", set_fraction, METH_VARARGS},
+    {"start_trace", start_trace, METH_O},
     {"stats", stats, METH_VARARGS},
     {"stop", stop, METH_O},
     {"stop_following", stop_following, METH_NOARGS},

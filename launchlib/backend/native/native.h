@@ -8,6 +8,10 @@
 #include <stdlib.h>
 #include <string.h>
 
+#define WITHOUT_GIL(statement) \
+    Py_BEGIN_ALLOW_THREADS statement; \
+    Py_END_ALLOW_THREADS
+
 enum { TORCH, CUPY, LIBRARY_COUNT };
 
 /* As ../canaries.ptx reads and writes them. */
@@ -103,7 +107,12 @@ PyObject *follow_launches(PyObject *module, PyObject *cupti_handle);
 PyObject *stop_following(PyObject *module, PyObject *unused);
 PyObject *forget_launches(PyObject *module, PyObject *unused);
 PyObject *list_launches(PyObject *module, PyObject *unused);
+PyObject *mark_launches(PyObject *module, PyObject *on);
 void kernels_forked(void);
+
+/* trace.c */
+PyObject *start_trace(PyObject *module, PyObject *cupti_handle);
+PyObject *read_trace(PyObject *module, PyObject *stop);
 
 /* torch.c */
 PyObject *wrap_torch_method(PyObject *module, PyObject *arguments);
