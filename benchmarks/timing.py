@@ -2,7 +2,7 @@
 
 Needs a GPU, torch and Triton: python benchmarks/timing.py [--repeats 200] [--do-bench-repeats 200]
 
-The kernel doubles floats, and its slow form doubles 5% more of them.
+The kernel doubles as many floats as take 20 us, and its slow form doubles 5% more of them.
 """
 
 import argparse
@@ -21,8 +21,8 @@ from triton.testing import do_bench
 
 from launchlib.capability.report import read_report
 
-ELEMENTS, AT_MOST = 6_553_600, 1.02
-CASES = {"against itself": ELEMENTS, "5% more work": ELEMENTS * 105 // 100}
+MICROSECONDS, AT_MOST = 20, 1.02
+CASES = {"against itself": 1, "5% more work": 1.05}
 HEADERS = ["", "Timer", "Runs", "Failed", "Undecided", "Median ratio", "Middle 90%", "Range"]
 HEADERS += ["Median s", "Most s"]
 
@@ -32,16 +32,19 @@ class Trial:
 
     def __init__(self, repeats):
         self.repeats, self.seconds = repeats, []
-        x = torch.randn(max(CASES.values()), device="cuda")
-        y = torch.empty_like(x)
-        self.kernels = {
-            case: lambda x=x[:count], y=y[:count]: torch.mul(x, 2, out=y)
-            for case, count in CASES.items()
-        }
-        self.baseline = self.kernels["against itself"]
+        self.x, self.y = torch.randn(2, 2**26, device="cuda")
+
+    def kernel(self, count):
+        x, y = (each[: int(count) // 1024 * 1024] for each in (self.x, self.y))
+        return lambda: torch.mul(x, 2, out=y)
 
     @pytest.fixture
     def comparisons(self, gpu_timer):
+        count = 2**22
+        for _ in range(3):
+            count *= MICROSECONDS / gpu_timer(self.kernel(count)).median_us
+        self.baseline = self.kernel(count)
+        self.kernels = {case: self.kernel(count * share) for case, share in CASES.items()}
         for kernel in self.kernels.values():
             for _ in range(self.repeats):
                 began = time.perf_counter()
@@ -58,7 +61,7 @@ def timings_of(trial):
         with contextlib.redirect_stdout(sys.stderr):
             if status := pytest.main(arguments, plugins=[trial]):
                 sys.exit(status)
-        return read_report(report).tests[0].timings
+        return [each for each in read_report(report).tests[0].timings if each.ratio]
 
 
 def by_do_bench(kernel, baseline):

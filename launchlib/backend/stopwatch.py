@@ -1,4 +1,4 @@
-"""The device time of one call, whichever library and streams it uses.
+"""Running one call for timing, whichever library and streams it uses.
 
 A kernel of ours spins, and every stream of the context waits for it, while the host queues the
 call's work. So the device then runs that work with no gap for the host.
@@ -6,15 +6,24 @@ call's work. So the device then runs that work with no gap for the host.
 
 import ctypes
 from collections.abc import Callable
-from typing import final
+from typing import NamedTuple, final
 
 from launchlib.backend.cuda_device import CudaBackend
 from launchlib.backend.driver import load_driver
 from launchlib.backend.handle import with_room
-from launchlib.backend.measuring import FLUSH, HOLD, NOTHING, MeasuringKernels
+from launchlib.backend.measuring import FLUSH, HOLD, MeasuringKernels
 
 _FLUSH_THREADS, _FLUSH_BYTES_PER_THREAD = 512, 16
 _FLUSH_TIMES_L2 = 2
+
+
+class Lap(NamedTuple):
+    was_held: bool
+    """Whether the call returned before the spin ended. One that waits for the device never does."""
+    released_ns: int
+    """When the spin ended, by the device's clock."""
+    microseconds: float
+    """From then until every stream was idle, by events."""
 
 
 @final
@@ -32,20 +41,13 @@ class Stopwatch:
         self._flush_blocks = _FLUSH_TIMES_L2 * l2_bytes // per_block + 1
         self._scratch = with_room(lambda: backend.allocate(self._flush_blocks * per_block))
 
-        word = context.call(cu.cuMemHostAlloc, 4, cu.CU_MEMHOSTALLOC_DEVICEMAP)
-        self._word = context.own(word, cu.cuMemFreeHost, idle_first=True, waits_itself=True)
-        self._released = ctypes.c_uint32.from_address(self._word.value)
+        words = context.call(cu.cuMemHostAlloc, 16, cu.CU_MEMHOSTALLOC_DEVICEMAP)
+        self._words = context.own(words, cu.cuMemFreeHost, idle_first=True, waits_itself=True)
+        self._released = ctypes.c_uint32.from_address(self._words.value)
+        self._released_ns = ctypes.c_uint64.from_address(self._words.value + 8)
 
-    def launch_nothing(self, times: int) -> None:
-        """Empty kernels on the default stream, by which to learn what a reading itself adds."""
-        for _ in range(times):
-            self._kernels.launch(NOTHING, 0)
-
-    def read(self, function: Callable[[], object], patience: float) -> float | None:
-        """Microseconds, from a cold L2. `None` if the call took over `patience` seconds to return.
-
-        One that waits for the device always does.
-        """
+    def lap(self, function: Callable[[], object], patience: float) -> Lap:
+        """From a cold L2. The spin lasts for `patience` seconds at most."""
         cu, backend, context = self._cu, self._backend, self._backend.context
         stream, start, end = self._stream.value, self._start.value, self._end.value
         launch = self._kernels.launch
@@ -54,7 +56,7 @@ class Stopwatch:
             launch(
                 FLUSH, stream, self._scratch.value, grid=self._flush_blocks, block=_FLUSH_THREADS
             )
-            launch(HOLD, stream, self._word.value, int(patience * 1e9))
+            launch(HOLD, stream, self._words.value, int(patience * 1e9))
             backend.record_event(start, stream)
             context.call(cu.cuCtxWaitEvent, context.handle, start)
             result = function()
@@ -66,4 +68,4 @@ class Stopwatch:
             self._released.value = 1
         backend.synchronize_event(end)
         del result  # Only now, as freeing it may wait for the device.
-        return 1000 * backend.elapsed_ms(start, end) if was_held else None
+        return Lap(was_held, self._released_ns.value, 1000 * backend.elapsed_ms(start, end))

@@ -48,7 +48,7 @@ class Timing:
     """The file and line."""
     verdict: Verdict
     reason: str | None = None
-    """Why it was not judged. It then has no figures."""
+    """Why it was not judged, and so has no figures, or why those are less exact than usual."""
     rounds: int = 0
     median_us: float | None = None
     baseline_us: float | None = None

@@ -1,9 +1,9 @@
-"""Listing every kernel that runs during a block, whoever launches it."""
+"""All that runs on the devices during a block, whoever launches it."""
 
 import contextlib
 from collections.abc import Iterator
-from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, final
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, NamedTuple, final
 
 from launchlib.backend import measuring
 from launchlib.backend.cuda_device import CudaBackend
@@ -18,7 +18,22 @@ from launchlib.runtime.context import Context
 if TYPE_CHECKING or HAS_EXTENSION:
     from launchlib.backend import kernel_log
 
-_OURS = {"launchlib_guard", *measuring.NAMES}
+OUR_KERNELS = {"launchlib_guard", *measuring.NAMES}
+TAKEN = "another tool, such as a profiler, took CUPTI's records"
+
+
+class Activity(NamedTuple):
+    call: int
+    """Counts the driver's calls. A graph's nodes share one, and so sort by their starts."""
+    start: int
+    """Like `end`, in nanoseconds, unless torch's profiler has given CUPTI a clock of its own."""
+    end: int
+    device: int
+    symbol: str
+    """Empty for a copy or a fill."""
+    grid: tuple[int, int, int]
+    block: tuple[int, int, int]
+    shared_mem_bytes: int
 
 
 @final
@@ -32,12 +47,24 @@ class KernelRun:
 
 
 @final
-@dataclass
 class Trace:
-    kernels: list[KernelRun] = field(default_factory=list)
-    """In launch order, once the block has ended."""
-    problem: str | None = None
-    """Why those are not all."""
+    def __init__(self) -> None:
+        self.activities: list[Activity] = []
+        """In launch order, as of `catch_up` or the block's end."""
+        self.problem: str | None = None
+        """Why those are not all."""
+
+    def catch_up(self) -> None:
+        """Call it while the devices are idle."""
+        if self in _open:
+            _collect(stop=False)
+
+    def kernels(self) -> list[KernelRun]:
+        return [
+            KernelRun(source_name(it.symbol), Grid(*it.grid), Block(*it.block), it.shared_mem_bytes)
+            for it in self.activities
+            if it.symbol and it.symbol not in OUR_KERNELS
+        ]
 
 
 _open: list[Trace] = []
@@ -45,36 +72,49 @@ _open: list[Trace] = []
 
 
 @contextlib.contextmanager
-def tracing(context: Context) -> Iterator[Trace]:
-    """Not for a dry run. It waits for the devices as the block begins and ends."""
-    backend, trace = context._state.backend, Trace()
-    assert isinstance(backend, CudaBackend)
-    _wait(context)
-    ours = measuring.MeasuringKernels(backend)
-    if _open:
-        _collect(stop=False)
-    else:
-        trace.problem = _start()
+def tracing() -> Iterator[Trace]:
+    """Enter and leave it while the devices are idle."""
+    trace = Trace()
+    trace.problem = None if _open else _start()
     if trace.problem:
         yield trace
         return
+    _collect(stop=False)  # What ran earlier is not this block's.
     _open.append(trace)
     try:
         yield trace
-        _wait(context)
-        ours.launch(measuring.NOTHING, 0)
-        context.synchronize()
     finally:
-        symbols = _collect(stop=len(_open) == 1)
-        _open.pop()
+        try:
+            _collect(stop=len(_open) == 1)
+        finally:
+            _open.remove(trace)
+
+
+@contextlib.contextmanager
+def tracing_to_the_end(context: Context) -> Iterator[Trace]:
+    """Waits for the devices before and after, and makes sure that the records kept coming."""
+    _wait(context)
+    last = measuring.MeasuringKernels(backend_of(context))
+    with tracing() as trace:
+        yield trace
+        _wait(context)
+        last.launch(measuring.NOTHING, 0)
+        context.synchronize()
     # CUPTI gives its records to whoever asked last, and tells nobody else.
-    if measuring.NOTHING not in symbols:
-        trace.problem = "another tool, such as a profiler, took CUPTI's records"
+    if measuring.NOTHING not in (each.symbol for each in trace.activities):
+        trace.problem = trace.problem or TAKEN
+
+
+def backend_of(context: Context) -> CudaBackend:
+    """Not for a dry run."""
+    backend = context._state.backend
+    assert isinstance(backend, CudaBackend)
+    return backend
 
 
 def _start() -> str | None:
     if not HAS_EXTENSION:
-        return "it needs the C extension, which is built on Linux if there is a C compiler"
+        return "CUPTI needs launchlib's C extension, which is built on Linux, given a C compiler"
     if profiler := running_profiler():
         return f"{profiler} is using CUPTI"
     return kernel_log.start_trace()
@@ -86,19 +126,10 @@ def _wait(context: Context) -> None:
         raise fault
 
 
-def _collect(stop: bool) -> set[str]:
-    """Give the new records to each open trace. Returns their symbols, ours included."""
+def _collect(stop: bool) -> None:
     records, lost = kernel_log.read_trace(stop)
-    # A graph's kernels share one launch call, and so go by their starts.
-    records.sort()
-    symbols = [record[2].decode(errors="replace") for record in records]
-    kernels = [
-        KernelRun(source_name(symbol), Grid(*grid), Block(*block), shared)
-        for symbol, (*_, grid, block, shared) in zip(symbols, records, strict=True)
-        if symbol not in _OURS
-    ]
+    activities = sorted(map(Activity._make, records))
     for trace in _open:
-        trace.kernels += kernels
+        trace.activities += activities
         if lost:
             trace.problem = f"CUPTI lost {lost:,} of its records"
-    return set(symbols)

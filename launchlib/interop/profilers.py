@@ -22,6 +22,11 @@ def running_profiler() -> str | None:
     return "jax.profiler" if getattr(jax_state, "profile_session", None) else None
 
 
+def library_that_events_cannot_time() -> str | None:
+    """JAX follows each computation with a call to the host, which an event would wait for."""
+    return "JAX" if "jax" in sys.modules else None
+
+
 @contextlib.contextmanager
 def using_cupti(subscribe: Callable[[], None], unsubscribe: Callable[[], None]) -> Iterator[None]:
     """From when torch or CuPy is imported, until a profiler may want it."""

@@ -2,10 +2,9 @@
 
 import functools
 import math
+import statistics
 from collections.abc import Sequence
 from typing import NamedTuple
-
-import numpy as np
 
 RISK = 0.0005
 """The chance that the true median is under an interval, and also that it is over it."""
@@ -25,15 +24,17 @@ class Interval(NamedTuple):
 def median_of(readings: Sequence[float]) -> Interval:
     """Of `FEWEST_READINGS` or more."""
     ordered, outside = sorted(readings), _left_outside(len(readings))
-    return Interval(ordered[outside], float(np.median(ordered)), ordered[-1 - outside])
+    return Interval(ordered[outside], statistics.median(ordered), ordered[-1 - outside])
 
 
-def ratio_of(candidate: Sequence[float], baseline: Sequence[float]) -> Interval:
-    """Of readings taken in pairs, so that a drift in the clocks cancels."""
-    low, median, high = median_of([a / b for a, b in zip(candidate, baseline, strict=True)])
-    # Some cards count whole microseconds, and a median of those can be off by half of one.
-    steps = np.diff(np.unique(np.round([*candidate, *baseline], 3)))
-    slack = float(steps.min() / 2 / np.median(baseline)) if steps.size else 0
+def ratio_of(candidate: Sequence[float], baseline: Sequence[float], error: float) -> Interval:
+    """Of readings taken in pairs, so that a drift in the clocks cancels.
+
+    `error` is how far the two may differ throughout, for the same work.
+    """
+    pairs = zip(candidate, baseline, strict=True)
+    low, median, high = median_of([a / (b or error) for a, b in pairs])
+    slack = error / statistics.median(baseline)
     return Interval(max(low - slack, 0), median, high + slack)
 
 

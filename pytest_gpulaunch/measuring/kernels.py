@@ -7,7 +7,7 @@ from typing import Any, final
 import pytest
 
 from launchlib import Context
-from launchlib.harness.trace import KernelRun, tracing
+from launchlib.harness.trace import KernelRun, tracing_to_the_end
 from pytest_gpulaunch import options
 from pytest_gpulaunch.measuring.unmeasured import DRY_RUN, Unmeasured
 from pytest_gpulaunch.settings import Settings
@@ -56,10 +56,10 @@ def listing_kernels(context: Context, config: pytest.Config) -> Iterator[Kernels
     if problem := _why_no_trace(config):
         yield KernelsThatRan(outcome)
     else:
-        with tracing(context) as trace:
+        with tracing_to_the_end(context) as trace:
             yield KernelsThatRan(outcome)
         problem = trace.problem
-    outcome.append(Unmeasured(context, "gpu_kernels", problem) if problem else trace.kernels)
+    outcome.append(Unmeasured(context, "gpu_kernels", problem) if problem else trace.kernels())
 
 
 def _why_no_trace(config: pytest.Config) -> str | None:

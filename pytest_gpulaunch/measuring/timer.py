@@ -1,46 +1,49 @@
 """`gpu_timer`."""
 
 import dataclasses
+import functools
 import math
 import numbers
 import statistics
 import sys
-from collections.abc import Iterator
+import timeit
+from collections.abc import Callable
 from pathlib import Path
 from typing import final
 
 import pytest
 
 from launchlib import Context
-from launchlib.harness.kernels import unmarked_launches
-from launchlib.harness.reports import Timing, Verdict
-from launchlib.harness.stopwatch import Stopwatch, stopwatch_for, why_no_stopwatch
+from launchlib.harness.reports import Timing
+from launchlib.harness.stopwatch import CannotTimeError, Stopwatch, stopwatch_for, timing
 from pytest_gpulaunch import options
 from pytest_gpulaunch.measuring.intervals import Interval, median_of, ratio_of
-from pytest_gpulaunch.measuring.sampling import Function, Sampler
+from pytest_gpulaunch.measuring.sampling import Function, Sample, Sampler
 from pytest_gpulaunch.measuring.unmeasured import DRY_RUN, Unmeasured
 from pytest_gpulaunch.reporting.labels import NEW_TIMINGS
 from pytest_gpulaunch.reporting.timings import describe
 from pytest_gpulaunch.settings import Settings
 
-_TIGHT = 0.005
+_Judge = Callable[[str, Sample], tuple[Timing, Interval]]
+
+_TIGHT = 0.01
+"""An interval this narrow, as a share of its median, needs no more rounds."""
 _USUAL_SECONDS = 0.08
-_MOST_SECONDS = 1.0
 
 
 class _Result:
-    def __init__(self, timing: Timing | Unmeasured) -> None:
-        self._timing = timing
+    def __init__(self, result: Timing | Unmeasured) -> None:
+        self._result = result
 
     def _figure(self, name: str) -> float:
         __tracebackhide__ = True
-        if isinstance(self._timing, Unmeasured):
-            self._timing.end_test()
-        return float(getattr(self._timing, name))
+        if isinstance(self._result, Unmeasured):
+            self._result.end_test()
+        return float(getattr(self._result, name))
 
     def __repr__(self) -> str:
-        timing = self._timing
-        return f"<{timing if isinstance(timing, Unmeasured) else describe(timing)}>"
+        result = self._result
+        return f"<{result if isinstance(result, Unmeasured) else describe(result)}>"
 
 
 @final
@@ -63,82 +66,92 @@ class GpuTimer:
     def __init__(self, context: Context, item: pytest.Item) -> None:
         self._context, self._root = context, item.config.rootpath
         self._timings = item.stash.setdefault(NEW_TIMINGS, [])
-        self._why_not = _why_not_judged(item.config) or why_no_stopwatch(context)
+        self._why_not = _why_not_judged(item.config)
         self._stopwatch: Stopwatch | None = None
 
     def __call__(self, fn: Function) -> Time:
         """The device time of `fn()`, which is called many times and must not wait for the GPU."""
         __tracebackhide__ = True
-        place, functions = self._calling_place(), _checked(fn=fn)
-        if self._why_not:
-            return Time(self._only_run(place, functions, self._why_not))
-        with unmarked_launches():
-            for (times,), seconds in self._batches(functions):
-                interval = median_of(times)
-                if _is_enough(interval, seconds):
-                    break
-        timing = Timing(place, "timed", rounds=len(times), median_us=interval.median)
-        return Time(self._record(timing))
+        return Time(self._measure(_checked(fn=fn), _time))
 
     def compare(
         self, candidate: Function, baseline: Function, *, at_most: float = 1.05
     ) -> Comparison:
         """Raise `AssertionError` if `candidate` surely takes over `at_most` times as long."""
         __tracebackhide__ = True
-        place, functions = self._calling_place(), _checked(candidate=candidate, baseline=baseline)
-        at_most = _limit(at_most)
-        if self._why_not:
-            return Comparison(self._only_run(place, functions, self._why_not))
-        with unmarked_launches():
-            for (ours, theirs), seconds in self._batches(functions):
-                ratio = ratio_of(ours, theirs)
-                verdict = _verdict(ratio, at_most)
-                is_settled = verdict != "undecided" and _is_enough(ratio, seconds)
-                if is_settled or seconds > _MOST_SECONDS:
-                    break
-        timing = Timing(
-            place,
-            verdict,
-            rounds=len(ours),
-            median_us=statistics.median(ours),
-            baseline_us=statistics.median(theirs),
-            ratio=ratio.median,
-            ratio_low=ratio.low,
-            ratio_high=ratio.high,
-            at_most=at_most,
-        )
-        self._record(timing)
-        if verdict == "too slow":
-            raise AssertionError(f"The candidate takes {describe(timing)}.")
-        return Comparison(timing)
+        judge = functools.partial(_comparison, _limit(at_most))
+        result = self._measure(_checked(candidate=candidate, baseline=baseline), judge)
+        if isinstance(result, Timing) and result.verdict == "too slow":
+            raise AssertionError(f"The candidate takes {describe(result)}.")
+        return Comparison(result)
 
     def close(self) -> None:
         self._stopwatch = None
 
-    def _batches(self, functions: dict[str, Function]) -> Iterator[tuple[list[list[float]], float]]:
-        self._stopwatch = self._stopwatch or stopwatch_for(self._context)
-        return Sampler(self._stopwatch, self._context.synchronize, functions).batches()
-
-    def _only_run(self, place: str, functions: dict[str, Function], why: str) -> Unmeasured:
-        """So that the run's checks see the kernels."""
+    def _measure(self, functions: dict[str, Function], judge: _Judge) -> Timing | Unmeasured:
         __tracebackhide__ = True
+        place, why_not = self._calling_place(), self._why_not
+        # They may compile, tune or load their kernels, and the run's checks must see those.
         for function in functions.values():
             function()
-        unmeasured = Unmeasured(self._context, "gpu_timer", why)
-        if why == DRY_RUN:
+        if why_not is None:
+            try:
+                return self._record(self._sample(place, functions, judge))
+            except CannotTimeError as error:
+                why_not = str(error)
+        unmeasured = Unmeasured(self._context, "gpu_timer", why_not)
+        if why_not == DRY_RUN:
             unmeasured.end_test()
-        self._record(Timing(place, "not judged", why))
+        self._record(Timing(place, "not judged", why_not))
         return unmeasured
 
-    def _record(self, timing: Timing) -> Timing:
-        self._timings.append(dataclasses.asdict(timing))
-        return timing
+    def _sample(self, place: str, functions: dict[str, Function], judge: _Judge) -> Timing:
+        __tracebackhide__ = True
+        self._stopwatch = self._stopwatch or stopwatch_for(self._context)
+        self._context.synchronize()
+        host_seconds = max(timeit.timeit(each, number=1) for each in functions.values())
+        self._context.synchronize()
+        with timing(self._stopwatch) as laps:
+            for sample in Sampler(laps, functions, host_seconds).samples():
+                result, interval = judge(place, sample)
+                is_enough = interval.relative_width <= _TIGHT or sample.seconds >= _USUAL_SECONDS
+                if is_enough and result.verdict != "undecided":
+                    break
+        return result
+
+    def _record(self, result: Timing) -> Timing:
+        self._timings.append(dataclasses.asdict(result))
+        return result
 
     def _calling_place(self) -> str:
-        frame = sys._getframe(2)  # noqa: SLF001
+        frame = sys._getframe(3)  # noqa: SLF001
         path = Path(frame.f_code.co_filename)
         shown = path.relative_to(self._root) if path.is_relative_to(self._root) else path
         return f"{shown.as_posix()}:{frame.f_lineno}"
+
+
+def _time(place: str, sample: Sample) -> tuple[Timing, Interval]:
+    (times,) = sample.microseconds
+    interval = median_of(times)
+    return Timing(place, "timed", sample.caveat, len(times), interval.median), interval
+
+
+def _comparison(at_most: float, place: str, sample: Sample) -> tuple[Timing, Interval]:
+    candidate, baseline = sample.microseconds
+    ratio = ratio_of(candidate, baseline, sample.error_us)
+    result = Timing(
+        place,
+        "too slow" if ratio.low > at_most else "within" if ratio.high <= at_most else "undecided",
+        sample.caveat,
+        rounds=len(candidate),
+        median_us=statistics.median(candidate),
+        baseline_us=statistics.median(baseline),
+        ratio=ratio.median,
+        ratio_low=ratio.low,
+        ratio_high=ratio.high,
+        at_most=at_most,
+    )
+    return result, ratio
 
 
 def _why_not_judged(config: pytest.Config) -> str | None:
@@ -173,13 +186,3 @@ def _limit(at_most: object) -> float:
             f"at_most is {at_most!r}; it must be finite and over 0. For 5% slower, give 1.05."
         )
     return float(at_most)
-
-
-def _is_enough(interval: Interval, seconds: float) -> bool:
-    return interval.relative_width <= _TIGHT or seconds > _USUAL_SECONDS
-
-
-def _verdict(ratio: Interval, at_most: float) -> Verdict:
-    if ratio.low > at_most:
-        return "too slow"
-    return "within" if ratio.high <= at_most else "undecided"

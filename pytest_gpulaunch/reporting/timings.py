@@ -45,9 +45,10 @@ def write_timings(
             "the ratio is nearer to at_most than the noise allows it to tell",
             yellow=True,
         )
-    for reason, count in Counter(timing.reason for _, timing in timings if timing.reason).items():
-        line = f"gpu_timer did not judge {plural(count, 'call')}: {reason}"
-        terminal.line(one_line(line), yellow=True)
+    reasons = Counter((each.median_us is None, each.reason) for _, each in timings if each.reason)
+    for (is_unjudged, reason), count in reasons.items():
+        did = "did not judge" if is_unjudged else "used events for"
+        terminal.line(one_line(f"gpu_timer {did} {plural(count, 'call')}: {reason}"), yellow=True)
 
 
 def _where(result: Result, timing: Timing, with_card: bool) -> str:

@@ -134,10 +134,13 @@ def profiled():
     return [each.name for each in profile.events() if each.device_type.name == "CUDA"]
 """
 BESIDE_THE_PROFILER = """
-def test_in_turn(gpu_kernels):
+def test_in_turn(gpu_kernels, gpu_timer):
+    times = []
     for _ in range(2):
         listed(gpu_kernels)
+        times.append(gpu_timer(lambda: torch.cuda._sleep(100_000)).median_us)
         assert profiled() == ["store"]
+    assert times[1] == pytest.approx(times[0], 0.3)  # The profiler changes CUPTI's unit of time.
 
 def test_inside_the_profiler(gpu_kernels):
     with torch.profiler.profile(): listed(gpu_kernels)
@@ -177,6 +180,7 @@ def run_pytest(pytester, monkeypatch):
 def test_beside_torchs_profiler(run_pytest):
     result = run_pytest(BESIDE_THE_PROFILER, "--gpu")
     result.assert_outcomes(passed=2, skipped=2)
+    result.stdout.no_fnmatch_line("*used events*")
     result.stdout.fnmatch_lines(["SKIPPED*torch.profiler is using CUPTI", "SKIPPED*took CUPTI's*"])
 
 

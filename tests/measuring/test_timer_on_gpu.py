@@ -1,12 +1,17 @@
 """`gpu_timer` reads the known time of a kernel that watches the clock, however it is launched."""
 
+import itertools
 import time
 from contextlib import closing
+from functools import partial
+from types import SimpleNamespace
 
 import pytest
 
 import launchlib as ll
+from launchlib.harness import stopwatch, trace
 from pytest_gpulaunch.measuring.timer import GpuTimer
+from pytest_gpulaunch.reporting.labels import NEW_TIMINGS
 
 SOURCE = """
 extern "C" __global__ void spin(int microseconds) {
@@ -15,19 +20,36 @@ extern "C" __global__ void spin(int microseconds) {
     end += 1000ull * microseconds;
     do asm volatile("mov.u64 %0, %globaltimer;" : "=l"(now)); while (now < end);
 }
+__global__ void chase(unsigned* zeros, int steps) {
+    unsigned at = 0;
+    for (int i = 0; i < steps; i++) at += 1024 + __ldcg(zeros + at);
+    if (at == 1) *zeros = at;
+}
 """
 ONE_THREAD = ll.LaunchParams(1, 1)
+by_cupti = pytest.mark.parametrize("clock", ["cupti"], indirect=True)
 
 
 def about(microseconds):
     return pytest.approx(microseconds, abs=10)
 
 
+@pytest.fixture(params=["cupti", "events"])
+def clock(request, monkeypatch):
+    if request.param == "events":
+        monkeypatch.setattr(trace, "_start", lambda: "this test has no CUPTI")
+        # An earlier test may have imported JAX.
+        monkeypatch.setattr(stopwatch, "library_that_events_cannot_time", lambda: None)
+    return request.param
+
+
 @pytest.fixture
-def gpu_timer(cuda_context, request):
+def gpu_timer(cuda_context, request, clock):
     """The real fixture would stop every other worker for each of these tests."""
-    with closing(GpuTimer(cuda_context, request.node)) as timer:
+    item = SimpleNamespace(config=request.config, stash=pytest.Stash())
+    with closing(GpuTimer(cuda_context, item)) as timer:
         yield timer
+    assert all(bool(each["reason"]) == (clock == "events") for each in item.stash[NEW_TIMINGS])
 
 
 @pytest.fixture(scope="module")
@@ -64,6 +86,24 @@ def test_the_gate(gpu_timer, spin):
         gpu_timer.compare(lambda: spin(60), lambda: spin(30))
 
 
+@by_cupti
+def test_the_stream_does_not_tip_a_comparison(cuda_context, gpu_timer, spin):
+    streams = [cuda_context.stream(non_blocking=True) for _ in range(3)]
+    for one, other in itertools.pairwise([None, *streams, None]):
+        gpu_timer.compare(partial(spin, 20, one), partial(spin, 21, other), at_most=1)
+
+
+def test_each_call_starts_with_a_cold_cache(cuda_context, gpu_timer):
+    chase = cuda_context.compile(SOURCE).kernel("chase").bind(ONE_THREAD)
+    once = partial(chase, cuda_context.zeros(200 * 1024, "u4"), 200)
+    assert 1.1 < gpu_timer.compare(lambda: (once(), once()), once, at_most=3).ratio < 1.8
+
+
+def test_a_copy(cuda_context, gpu_timer, stream):
+    host, x = cuda_context.pinned(2**22, "u1"), cuda_context.empty(2**22, "u1")
+    assert gpu_timer(lambda: x.copy_from(host, stream=stream)).median_us > 5
+
+
 def test_a_function_that_waits_is_refused(cuda_context, gpu_timer, spin):
     with pytest.raises(ValueError, match="baseline waits for the GPU"):
         gpu_timer.compare(lambda: spin(5), lambda: (spin(5), cuda_context.synchronize()))
@@ -83,7 +123,7 @@ def test_a_function_may_return_a_new_array(cuda_context, gpu_timer, spin):
 
 
 def test_an_error_leaves_the_device_free(gpu_timer, spin):
-    calls = iter(range(5))
+    calls = itertools.count()
     with pytest.raises(IndexError):
         gpu_timer(lambda: spin([1, 1, 1][next(calls)]))
     assert gpu_timer(lambda: spin(30)).median_us == about(30)
@@ -109,6 +149,7 @@ def test_cupy(gpu_timer):
         assert gpu_timer(lambda: kernel((1,), (1,), (cupy.int32(50),))).median_us == about(50)
 
 
+@by_cupti
 def test_jax(gpu_timer, monkeypatch):
     monkeypatch.setenv("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
     jax = pytest.importorskip("jax")
