@@ -57,7 +57,7 @@ def timings_of(trial):
     with tempfile.TemporaryDirectory() as folder:
         test, report = Path(folder, "test_trial.py"), Path(folder, "report.json")
         test.write_text("def test(comparisons): pass")
-        arguments = [str(test), "-q", "--no-summary", "--gpu-strict", f"--gpu-report={report}"]
+        arguments = [str(test), "-q", "--gpu-strict", f"--gpu-report={report}"]
         with contextlib.redirect_stdout(sys.stderr):
             if status := pytest.main(arguments, plugins=[trial]):
                 sys.exit(status)

@@ -54,10 +54,17 @@ def test_times_reach_the_summary_and_the_report(suite, flags):
     suite.tests(TIMED)
     result = suite.run("--gpu-report=out.json", *flags)
     result.pytest.assert_outcomes(passed=3, failed=1)
-    result.pytest.stdout.fnmatch_lines(["E*AssertionError: The candidate takes 1,100.00*", *SUMMARY])
+    result.pytest.stdout.fnmatch_lines(
+        ["E*AssertionError: The candidate takes 1,100.00*", *SUMMARY]
+    )
     (time,), _, (slow,), _ = (each.timings for each in read_report(suite.path / "out.json").tests)
     assert time == Timing("test_it.py:3", "timed", time.reason, time.rounds, median_us=100)
-    assert (slow.verdict, slow.baseline_us, slow.ratio, slow.at_most) == ("too slow", 1000, 1.1, 1.05)
+    assert (slow.verdict, slow.baseline_us, slow.ratio, slow.at_most) == (
+        "too slow",
+        1000,
+        1.1,
+        1.05,
+    )
 
 
 def test_misuse_and_noise(suite):
