@@ -66,6 +66,6 @@ class Stopwatch:
             was_held = not backend.event_is_done(start)
         finally:
             self._released.value = 1
-        backend.synchronize_event(end)
+        backend.synchronize()
         del result  # Only now, as freeing it may wait for the device.
         return Lap(was_held, self._released_ns.value, 1000 * backend.elapsed_ms(start, end))
