@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, closing
+from collections.abc import Callable
+from contextlib import AbstractContextManager
 from typing import TYPE_CHECKING
 
 import pytest
@@ -18,13 +18,10 @@ if TYPE_CHECKING:
 
 
 @pytest.fixture
-def _gpulaunch_timer(
-    request: pytest.FixtureRequest, _gpulaunch_context: SharedContext
-) -> Iterator[GpuTimer]:
+def _gpulaunch_timer(request: pytest.FixtureRequest, _gpulaunch_context: SharedContext) -> GpuTimer:
     from pytest_gpulaunch.measuring.timer import GpuTimer
 
-    with closing(GpuTimer(_gpulaunch_context.context, request.node)) as timer:
-        yield timer
+    return GpuTimer(_gpulaunch_context.context, request.node)
 
 
 @pytest.fixture

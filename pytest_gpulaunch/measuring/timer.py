@@ -68,6 +68,7 @@ class GpuTimer:
         self._timings = item.stash.setdefault(NEW_TIMINGS, [])
         self._why_not = _why_not_judged(item.config)
         self._stopwatch: Stopwatch | None = None
+        item.addfinalizer(self._free_memory)
 
     def __call__(self, fn: Function) -> Time:
         """The device time of `fn()`, which is called many times and must not wait for the GPU."""
@@ -85,7 +86,7 @@ class GpuTimer:
             raise AssertionError(f"The candidate takes {describe(result)}.")
         return Comparison(result)
 
-    def close(self) -> None:
+    def _free_memory(self) -> None:
         self._stopwatch = None
 
     def _measure(self, functions: dict[str, Function], judge: _Judge) -> Timing | Unmeasured:

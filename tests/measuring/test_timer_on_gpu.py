@@ -2,7 +2,6 @@
 
 import itertools
 import time
-from contextlib import closing
 from functools import partial
 from types import SimpleNamespace
 
@@ -46,9 +45,10 @@ def clock(request, monkeypatch):
 @pytest.fixture
 def gpu_timer(cuda_context, request, clock):
     """The real fixture would stop every other worker for each of these tests."""
-    item = SimpleNamespace(config=request.config, stash=pytest.Stash())
-    with closing(GpuTimer(cuda_context, item)) as timer:
-        yield timer
+    item = SimpleNamespace(
+        config=request.config, stash=pytest.Stash(), addfinalizer=request.addfinalizer
+    )
+    yield GpuTimer(cuda_context, item)
     assert all(bool(each["reason"]) == (clock == "events") for each in item.stash[NEW_TIMINGS])
 
 
