@@ -5,25 +5,15 @@ import sys
 import textwrap
 
 import pytest
+from triton_matmul import MATMUL
 
 from launchlib.capability.report import read_report
 
 KERNELS = """
 import functools
-import torch, triton, triton.language as tl
 
 DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
 TABLE = torch.ones(64, device=DEVICE)
-
-@triton.jit
-def matmul_kernel(a, b, c, N, BM: tl.constexpr, BN: tl.constexpr, BK: tl.constexpr):
-    m = tl.program_id(0) * BM + tl.arange(0, BM)[:, None]
-    n = tl.program_id(1) * BN + tl.arange(0, BN)[None, :]
-    k, total = tl.arange(0, BK), tl.zeros((BM, BN), tl.float32)
-    for at in range(0, N, BK):
-        rows = tl.load(a + m * N + at + k[None, :])
-        total += tl.dot(rows, tl.load(b + (at + k[:, None]) * N + n))
-    tl.store(c + m * N + n, total.to(tl.float16))
 
 def tile(m, n):
     return triton.Config({"BM": m, "BN": n, "BK": 64}, num_stages=4, num_warps=8)
@@ -171,7 +161,7 @@ def dry_run(torch, triton, tmp_path_factory):
     def run(files, *args):
         folder = tmp_path_factory.mktemp("suite")
         (folder / "pytest.ini").write_text("[pytest]\ngpu_paths = test_gpu*.py\npythonpath = .")
-        for name, text in {"kernels": KERNELS, **files}.items():
+        for name, text in {"kernels": MATMUL + KERNELS, **files}.items():
             (folder / f"{name}.py").write_text(text)
         with pytest.MonkeyPatch.context() as patch:
             patch.setenv("COLUMNS", "200")

@@ -5,6 +5,7 @@ import textwrap
 from importlib.util import find_spec
 
 import pytest
+from triton_matmul import MATMUL
 
 from launchlib.capability.report import read_report
 from pytest_gpulaunch import requires_compute_capability, requires_gpu
@@ -27,19 +28,7 @@ extern "C" __global__ void tell(int* x) {
 '''
 """
 KERNELS = """
-import torch, triton, triton.language as tl
-
 CAPABILITY = torch.cuda.get_device_capability()
-
-@triton.jit
-def matmul_kernel(a, b, c, N, BM: tl.constexpr, BN: tl.constexpr, BK: tl.constexpr):
-    m = tl.program_id(0) * BM + tl.arange(0, BM)[:, None]
-    n = tl.program_id(1) * BN + tl.arange(0, BN)[None, :]
-    k, total = tl.arange(0, BK), tl.zeros((BM, BN), tl.float32)
-    for at in range(0, N, BK):
-        rows = tl.load(a + m * N + at + k[None, :])
-        total += tl.dot(rows, tl.load(b + (at + k[:, None]) * N + n))
-    tl.store(c + m * N + n, total)
 
 LARGE = triton.Config({"BM": 128, "BN": 256, "BK": 64}, num_stages=4, num_warps=8)
 SMALL = triton.Config({"BM": 32, "BN": 32, "BK": 32})
@@ -49,7 +38,7 @@ def matmul(kernel, dtype=torch.float16, **options):
     c = torch.empty_like(a)
     grid = lambda meta: (512 // meta["BM"], 512 // meta["BN"])
     built = kernel[grid](a.to(dtype), a.to(dtype), c, 512, **options)
-    assert torch.equal(c, a @ a)
+    assert torch.equal(c, a @ a)  # Small whole numbers are exact in every type.
     return built
 """
 
@@ -65,7 +54,7 @@ def run(pytester, monkeypatch):
     def run(library, source, *args):
         if library and not find_spec(library):
             pytest.skip(f"needs {library}")
-        pytester.makepyfile(kernels=KERNELS, test_it=PRELUDE + textwrap.dedent(source))
+        pytester.makepyfile(kernels=MATMUL + KERNELS, test_it=PRELUDE + textwrap.dedent(source))
         common = ("-pgpulaunch", "-ogpu_paths=test_it.py", "--gpu-report=out.json", "test_it.py")
         run.output = pytester.runpytest_subprocess(*common, *args).stdout.str()
         outcomes = {}
@@ -128,6 +117,10 @@ def test_triton(run, pytester):
             matmul(tuned)
             dropped = tuned.configs_timings[LARGE][0] == float("inf")
             assert dropped == (gpu_info.name == "NVIDIA L4")
+
+        def test_fault_at_the_end():
+            a = torch.ones(1, device="cuda", dtype=torch.half)
+            matmul_kernel[1, 1](a, a, a, 4096, **SMALL.all_kwargs())
     """
     pytester.makeconftest("import kernels")
     assert run("triton", source, "--gpu-as=a100,l4", "--gpu-guard") == {
@@ -135,6 +128,7 @@ def test_triton(run, pytester):
         "fp8": ["failed", "passed"],
         "target": ["passed", "passed"],
         "tuned": ["passed", "passed"],
+        "fault_at_the_end": ["failed", "failed"],
     }
     assert "shared memory, Required: 147456, Hardware limit: 101376" in run.output
     assert "type fp8e4nv not supported in this architecture" in run.output
