@@ -3,7 +3,7 @@
 import contextlib
 import ctypes
 import functools
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from typing import Any, cast
 
 import numpy as np
@@ -79,6 +79,27 @@ def _record_bytes(value: Any, ctype: CType) -> bytes | None:
     if type(value).__name__ in ("CUtensorMap", "CUtensorMap_st"):
         return ctypes.string_at(value.getPtr(), TENSOR_MAP_SIZE)
     return _descriptor_bytes(value) if is_tensor_map_descriptor(value) else None
+
+
+def is_plain_data(value: Any, ctype: CType) -> bool:
+    """Whether all values of this class, dtype and shape are passed as the bytes that they have.
+
+    Their size is still to be checked. Asking may start a build.
+    """
+    kind, ones = type(value), b"\xff" * ctype.size  # Any sign bit that a member cannot take is set.
+    if kind is np.ndarray and not value.dtype.fields:
+        is_row = ctype.kind is Kind.VECTOR and value.ndim == 1 and value.dtype.isnative
+        return is_row and value.dtype.name == ctype.dtype
+    try:
+        if kind in (np.ndarray, np.void) and value.dtype.itemsize == ctype.size:
+            _record_bytes(np.frombuffer(ones, value.dtype)[0], ctype)
+            return True
+        if issubclass(kind, ctypes.Structure | ctypes.Union) and not issubclass(kind, Mapping):
+            _record_bytes(kind.from_buffer_copy(ones), ctype)
+            return not hasattr(kind, "__bytes__")
+    except (Refusal, ValueError):
+        return False
+    return kind in (bytes, bytearray)
 
 
 @functools.lru_cache(256)

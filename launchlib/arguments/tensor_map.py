@@ -11,6 +11,10 @@ from launchlib.config.tensor_map import Tiling
 _ALIGNMENT = 64
 
 
+def is_aligned_as_tensor_map(ctype: CType) -> bool:
+    return ctype.kind is not Kind.STRUCT or ctype.alignment >= _ALIGNMENT
+
+
 @final
 class TensorMap:
     """A `CUtensorMap`, which keeps its array alive. Made by `Context.tensor_map()`.
@@ -36,7 +40,7 @@ class TensorMap:
         return self._tiling.box_bytes
 
     def _pack(self, ctype: CType, uses: Uses) -> bytes:
-        if ctype.kind is Kind.STRUCT and ctype.alignment < _ALIGNMENT:
+        if not is_aligned_as_tensor_map(ctype):
             raise Refusal(
                 f"a TensorMap, which must be aligned to {_ALIGNMENT} bytes, not {ctype.alignment}",
                 f"Declare it as struct alignas({_ALIGNMENT}) {ctype.name}.",

@@ -21,7 +21,10 @@ from launchlib.config.resources import KernelResources, most_threads_for
 from launchlib.errors import DriverError
 
 _INVALID_VALUE = 1
-_CALLED_FROM_C = ("cuLaunchKernelEx", "cuCtxGetCurrent", "cuCtxPushCurrent", "cuCtxPopCurrent")
+_CALLED_FROM_C = (
+    *("cuLaunchKernelEx", "cuCtxGetCurrent", "cuCtxPushCurrent", "cuCtxPopCurrent"),
+    *("cuStreamIsCapturing", "cuEventRecord"),
+)
 
 
 @final

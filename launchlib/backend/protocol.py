@@ -32,6 +32,8 @@ class RawLaunch(NamedTuple):
     get_current: int
     push_current: int
     pop_current: int
+    is_capturing: int
+    record_event: int
 
 
 class Function(Capacity, Protocol):

@@ -5,7 +5,6 @@ import contextlib
 import ctypes
 import gc
 import io
-from collections import deque
 from collections.abc import Callable, Iterator
 from typing import final
 
@@ -18,7 +17,7 @@ from launchlib.interop.errors import is_cuda_error
 from launchlib.interop.registry import LIBRARIES
 from launchlib.runtime import hooks
 from launchlib.runtime.capture import captures
-from launchlib.runtime.tracing import LaunchRecord
+from launchlib.runtime.tracing import LaunchRecord, RecentLaunches
 
 __all__ = [
     "FaultWatch",
@@ -40,7 +39,7 @@ _FILE_TYPES = (io.TextIOWrapper, io.BufferedWriter, io.BufferedRandom)
 @final
 class FaultWatch:
     def __init__(self) -> None:
-        self.launches: deque[LaunchRecord | str] = deque(maxlen=_LAUNCHES_KEPT)
+        self.launches = RecentLaunches(_LAUNCHES_KEPT)
         self._contexts = faults.LiveContexts()
         self._reported = faults.count_faults_reported()
         self._resets = ResetWatch(self._contexts)
@@ -49,15 +48,12 @@ class FaultWatch:
 
     @contextlib.contextmanager
     def installed(self) -> Iterator[None]:
+        remember: Callable[[LaunchRecord], None] = self.launches
         with (
-            hooks.listening(hooks.launched, self._remember),
+            hooks.listening(hooks.launched, remember),
             hooks.listening(hooks.created, self._resets.note_created),
         ):
             yield
-
-    def _remember(self, launch: LaunchRecord) -> None:
-        # An attribute may name an array or an event, which must not be kept alive.
-        self.launches.append(str(launch) if launch.params.attributes else launch)
 
     def check(self, raised: BaseException | None = None) -> DriverError | None:
         """Wait for the device, unless a graph capture is open. Returns any error of that."""

@@ -1,14 +1,25 @@
 from collections.abc import Callable
-from typing import Any, NoReturn
+from typing import Any, TypeVar
 
 from launchlib.arguments.rules import Rule
+from launchlib.arguments.types import CType
 from launchlib.backend.protocol import RawLaunch
+from launchlib.errors import DriverError
+from launchlib.runtime.context_state import ContextState
 from launchlib.runtime.stream import Stream
+from launchlib.runtime.tracing import LaunchRecord
 
-MOST_ARGUMENTS: int
+_F = TypeVar("_F", bound=Callable[..., None])
 
 class FastPath:
-    def __init__(self, rules: tuple[Rule, ...], device: int, launch: RawLaunch, /) -> None: ...
+    def __init__(
+        self,
+        rules: tuple[Rule, ...],
+        device: int,
+        describe: Callable[..., LaunchRecord],
+        launch: RawLaunch,
+        /,
+    ) -> None: ...
     def __call__(self, stream: Stream, arguments: tuple[object, ...], /) -> bool: ...
 
 class Bound:
@@ -16,14 +27,21 @@ class Bound:
 
 def is_surely_default(device: int, /) -> bool: ...
 def introduce(kind: type, /) -> None: ...
+def shortcut_launch(launch: _F, module: str, documentation: str, /) -> _F: ...
 def configure(
-    launch_listeners: list[Any],
     allocators: list[Any],
     captures: list[Any],
-    raise_driver_error: Callable[[int], NoReturn],
+    driver_error: Callable[[str, int], DriverError],
     hold: Callable[[Stream, tuple[Any, ...]], None],
+    resolve_stream: Callable[[ContextState, object], Stream],
     numbers: tuple[int, ...],
     /,
+) -> None: ...
+def configure_notes(
+    listeners: list[Any], our_files: tuple[str, ...], describe: Callable[[object], str], /
+) -> None: ...
+def configure_packing(
+    is_plain_data: Callable[[Any, CType], bool], array: type, record: type, /
 ) -> None: ...
 def configure_arrays(
     libraries: dict[type, object],

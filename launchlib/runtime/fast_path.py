@@ -1,33 +1,43 @@
 """Fast paths for the common launch: plain numbers, and dense arrays that need no wait.
 
-A fast path either launches, exactly as `Plan` would have, or declines and changes nothing.
-The one in C also takes NumPy scalars, torch tensors and CuPy arrays.
+A fast path either launches and tells the listeners, exactly as `Plan` would have, or declines and
+changes nothing. The one in C also takes NumPy scalars, torch tensors, CuPy arrays, structs,
+vectors, tensor maps, and streams that may be destroyed.
 """
 
+import contextlib
+import inspect
 import sys
 from collections.abc import Callable, Iterable
-from typing import TYPE_CHECKING, Any, NoReturn
+from typing import TYPE_CHECKING, Any, TypeVar
 
 import numpy as np
 
 from launchlib.arguments import dlpack
+from launchlib.arguments.records import is_plain_data
+from launchlib.arguments.refusal import describe_argument
 from launchlib.arguments.rules import NUMBER_DTYPES, Rule
+from launchlib.arguments.tensor_map import TensorMap
 from launchlib.arguments.types import DTYPE_SIZES
 from launchlib.arguments.views import ArrayView
 from launchlib.backend.driver import driver_error
 from launchlib.backend.handle import Handle
 from launchlib.backend.protocol import Launcher, RawLaunch
+from launchlib.config.tensor_map import Tiling
 from launchlib.interop import current
 from launchlib.interop.registry import LIBRARIES
 from launchlib.runtime import extension, hooks
 from launchlib.runtime.array import DeviceArray
 from launchlib.runtime.capture import captures
+from launchlib.runtime.describing import Describer
 from launchlib.runtime.holding import MOST_LAUNCHES, Held
 from launchlib.runtime.memory import Memory
 from launchlib.runtime.python_fast_path import python_fast_path
-from launchlib.runtime.stream import Stream
+from launchlib.runtime.stream import Stream, Transient, resolve_stream
+from launchlib.runtime.tracing import OUR_FILES, RecentLaunches
 
 FastPath = Callable[[Stream, tuple[Any, ...]], bool]
+_F = TypeVar("_F", bound=Callable[..., None])
 
 IN_C = extension.why_not_in_use() is None
 
@@ -36,11 +46,27 @@ _libraries: dict[type, object] = {}
 
 
 def make_fast_path(
-    rules: tuple[Rule, ...], device: int, launcher: Launcher, raw: Callable[[], RawLaunch]
-) -> FastPath:
-    if IN_C and len(rules) <= _native.MOST_ARGUMENTS:
-        return _native.FastPath(rules, device, raw())
-    return python_fast_path(rules, device, launcher)
+    rules: tuple[Rule, ...],
+    device: int,
+    describer: Describer,
+    launcher: Launcher,
+    raw: Callable[[], RawLaunch],
+) -> FastPath | None:
+    if IN_C:
+        with contextlib.suppress(OverflowError):
+            return _native.FastPath(rules, device, describer.afterwards, raw())
+    return python_fast_path(rules, device, describer, launcher)
+
+
+def shortcut(launch: _F) -> _F:
+    """`launch()` with C in front of it, which takes the configurations that it has remembered."""
+    if not IN_C:
+        return launch
+    signature = inspect.signature(launch)
+    bare = [each.replace(annotation=each.empty) for each in signature.parameters.values()]
+    # This is how a built-in function tells `inspect` its signature.
+    documentation = f"launch{inspect.Signature(bare)}\n--\n\n{launch.__doc__ or ''}"
+    return _native.shortcut_launch(launch, launch.__module__, documentation)
 
 
 def note_libraries(views: Iterable[ArrayView]) -> None:
@@ -55,10 +81,6 @@ def _hold(stream: Stream, arrays: tuple[Any, ...]) -> None:
     stream._hold([(each, each) for each in arrays])
 
 
-def _raise_driver_error(status: int) -> NoReturn:
-    raise driver_error("cuLaunchKernelEx", status)
-
-
 def introduce(*classes: type) -> None:
     """Let C read the slots of these classes."""
     if IN_C:
@@ -71,13 +93,10 @@ if TYPE_CHECKING or IN_C:
     from launchlib.runtime._native import Bound as Bound
 
     _native.configure(
-        hooks.launched,
-        hooks.allocating,
-        captures,
-        _raise_driver_error,
-        _hold,
-        tuple(range(MOST_LAUNCHES)),
+        hooks.allocating, captures, driver_error, _hold, resolve_stream, tuple(range(MOST_LAUNCHES))
     )
+    _native.configure_notes(hooks.launched, OUR_FILES, describe_argument)
+    _native.configure_packing(is_plain_data, np.ndarray, np.void)
     _native.configure_arrays(
         _libraries,
         tuple(map(sys.intern, current.FOLLOWED)),
@@ -91,6 +110,7 @@ if TYPE_CHECKING or IN_C:
         },
         {np.dtype(code): sys.intern(np.dtype(code).name) for code in "?bhilqBHILQefdFD"},
     )
-    introduce(ArrayView, DeviceArray, Handle, Held, Memory, Stream)
+    introduce(ArrayView, DeviceArray, Handle, Held, Memory, RecentLaunches)
+    introduce(Stream, TensorMap, Tiling, Transient)
 else:
     Bound = object

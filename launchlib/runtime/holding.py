@@ -8,6 +8,7 @@ from typing import NamedTuple, final
 from launchlib.arguments.views import allocation_of
 from launchlib.backend.handle import Handle
 from launchlib.backend.protocol import Backend
+from launchlib.runtime.trail import caught_up
 
 # An event's life costs as much as ten launches, so one covers a batch.
 # These bound what a batch holds.
@@ -67,12 +68,12 @@ class Held:
             self.countdown = left = (self.countdown or MOST_LAUNCHES) - 1
             return not left or len(self.batch) >= MOST_OBJECTS or self._bytes >= MOST_BYTES
 
-    def release_finished(self, backend: Backend, stream: int) -> None:
+    def release_finished(self, backend: Backend, stream: Handle) -> None:
         """Seal the open batch, and let go of those whose kernels have ended. Never waits."""
         with self._lock:
             if self.batch:
                 sealed = _Sealed(backend.create_event(timing=False), *self._take_batch())
-                backend.record_event(sealed.event.value, stream)
+                backend.record_event(sealed.event.value, caught_up(backend, stream))
                 self._sealed.append(sealed)
             while self._sealed and backend.event_is_done(self._sealed[0].event.value):
                 self._sealed.popleft()

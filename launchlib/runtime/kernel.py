@@ -16,7 +16,7 @@ from launchlib.config.values import whole_number
 from launchlib.errors import ClosedError, LaunchConfigError
 from launchlib.interop.current import current_streams
 from launchlib.runtime import hooks
-from launchlib.runtime.fast_path import IN_C, Bound, introduce
+from launchlib.runtime.fast_path import IN_C, Bound, introduce, shortcut
 from launchlib.runtime.plan import Plan
 from launchlib.runtime.resource import Resource
 from launchlib.runtime.stream import Stream, default_stream, resolve_stream
@@ -155,12 +155,11 @@ class Kernel(Resource):
 class BoundKernel(Bound):
     """A kernel with its configuration and stream. Call it with the kernel's arguments."""
 
-    __slots__ = ("_fast_path", "_follows", "_kernel", "_plan", "_stream")
+    __slots__ = ("_follows", "_kernel", "_plan", "_stream")
 
     def __init__(self, kernel: Kernel, plan: Plan, stream: Stream, follows: bool) -> None:
         self._kernel = kernel
         self._plan = plan
-        self._fast_path = plan.fast_path
         self._stream = stream
         self._follows = follows
         """Whether `_stream` holds only while no library has made another current."""
@@ -172,15 +171,13 @@ class BoundKernel(Bound):
         loaded = kernel._handle or kernel._open()
         stream = resolve_stream(kernel._state, None) if self._follows else self._stream
         self._plan.run(loaded, stream, args)
-        self._fast_path = self._plan.fast_path
 
     if not IN_C:
 
         def __call__(self, /, *args: object, **keywords: object) -> None:
-            loaded, fast_path = self._kernel._handle, self._fast_path
+            loaded, fast_path = self._kernel._handle, self._plan.fast_path
             if (
                 keywords
-                or hooks.launched
                 or hooks.allocating
                 or (self._follows and fast_path and current_streams(self._kernel._state.ordinal))
                 or not (loaded and fast_path and fast_path(self._stream, args))
@@ -191,7 +188,7 @@ class BoundKernel(Bound):
         return f"<BoundKernel {self._kernel.signature} {self._plan.params}>"
 
 
-introduce(Kernel, BoundKernel)
+introduce(BoundKernel, Kernel, Plan)
 
 
 def _is_cacheable(shape: object, role: type) -> bool:
@@ -208,6 +205,7 @@ def _require_kernel(kernel: object) -> None:
         )
 
 
+@shortcut
 def launch(
     kernel: Kernel,
     *args: object,
@@ -223,6 +221,7 @@ def launch(
     """Launch `kernel` with `args`. The keywords are `stream` and the fields of `LaunchParams`."""
     if type(kernel) is not Kernel:
         _require_kernel(kernel)
+    # `native/calls.c` makes the same key.
     fields = grid, block, shared_mem_bytes, cluster, non_portable_cluster, cooperative
     is_cacheable = (
         type(attributes) is tuple

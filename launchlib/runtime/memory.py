@@ -8,6 +8,7 @@ from launchlib.errors import CaptureError
 from launchlib.runtime.capture import capture_on_this_thread, captures
 from launchlib.runtime.context_state import ContextState
 from launchlib.runtime.resource import Resource
+from launchlib.runtime.trail import caught_up
 
 
 @final
@@ -37,7 +38,7 @@ class Memory:
                 "an array was last written on a stream that is now being captured, so no other "
                 "can wait for it. Use the array after the capture, or on that stream."
             )
-        if writer and not backend.stream_is_idle(writer.value):
+        if writer and not backend.stream_is_idle(caught_up(backend, writer)):
             if not backend.is_capturing(stream.value):
                 state.order_streams(writer.value, stream.value)
                 self.ready_on = stream
@@ -58,4 +59,4 @@ class Memory:
             return None
         if backend.is_capturing(writer.value):
             return None if captures else writer
-        return None if backend.stream_is_idle(writer.value) else writer
+        return None if backend.stream_is_idle(caught_up(backend, writer)) else writer

@@ -7,9 +7,9 @@ from typing import final
 from launchlib.arguments.dlpack import NO_ORDERING
 from launchlib.arguments.packing import Packer
 from launchlib.arguments.pointers import Uses, use_array
-from launchlib.arguments.refusal import Refusal, describe, describe_argument
-from launchlib.arguments.rules import Rule, awaits_layouts, rules_for
-from launchlib.arguments.types import Kind
+from launchlib.arguments.refusal import Refusal, describe
+from launchlib.arguments.rules import rules_for
+from launchlib.arguments.types import Kind, LazyLayout
 from launchlib.arguments.views import note_written
 from launchlib.backend.handle import Handle
 from launchlib.backend.protocol import Function
@@ -24,10 +24,10 @@ from launchlib.errors import CaptureError, DriverError, FeatureNotSupportedError
 from launchlib.runtime import hooks
 from launchlib.runtime.capture import Capture, capture_of, captures
 from launchlib.runtime.context_state import ContextState
+from launchlib.runtime.describing import Describer
 from launchlib.runtime.event import Event
 from launchlib.runtime.fast_path import FastPath, make_fast_path, note_libraries
 from launchlib.runtime.stream import Stream
-from launchlib.runtime.tracing import LaunchRecord, calling_line
 
 
 @final
@@ -35,9 +35,9 @@ class Plan:
     """One kernel and one `LaunchParams`, checked against each other and against the device."""
 
     __slots__ = (
-        "_awaits_layouts",
+        "_awaited",
+        "_describer",
         "_events",
-        "_fast_paths",
         "_launcher",
         "_marks_writes",
         "_needs_capture",
@@ -81,43 +81,33 @@ class Plan:
         self._marks_writes = not events
         self.holds_resources = bool(events or window)
         self.fast_path: FastPath | None = None
-        self._awaits_layouts = False
-        self._fast_paths: dict[tuple[Rule, ...], FastPath] = {}
-        """Earlier ones too, as another thread may still be in one."""
+        self._describer = Describer(packer.signature.kernel, params, self.unchecked)
+        self._awaited: list[LazyLayout] = []
         self._raw = lambda: function.prepare_raw(resolved)
         if not (state.dry_run or self.holds_resources or self._needs_capture):
             self._choose_fast_path()
 
     def _choose_fast_path(self) -> None:
-        signature = self._packer.signature
-        awaits, rules = awaits_layouts(signature), rules_for(signature)
-        self._awaits_layouts = awaits and rules is not None
-        if rules is not None and rules not in self._fast_paths:
-            made = make_fast_path(rules, self._state.ordinal, self._launcher, self._raw)
-            self.fast_path = self._fast_paths.setdefault(rules, made)
+        awaited: list[LazyLayout] = []
+        if (rules := rules_for(self._packer.signature, awaited)) is not None:
+            self.fast_path = make_fast_path(
+                rules, self._state.ordinal, self._describer, self._launcher, self._raw
+            )
+            self._awaited = awaited if self.fast_path else []
 
     def run(self, loaded: Handle, stream: Stream, arguments: tuple[object, ...]) -> None:
         """`loaded` is the module, which stays so for as long as this call holds it."""
         fast_path = self.fast_path
         if hooks.allocating and stream._hides_uses():
             fast_path = None
-        try:
-            launched = fast_path and fast_path(stream, arguments)
-        except DriverError as error:
-            self._publish_if_fault(error, arguments)
-            raise
-        if not launched:
-            if captures and (capture := capture_of(stream, self._packer.signature.kernel)):
-                self._record_in(capture, loaded, stream, arguments)
-                return
-            self._enqueue(stream, arguments)
+        if fast_path and fast_path(stream, arguments):
+            return
+        if captures and (capture := capture_of(stream, self._packer.signature.kernel)):
+            self._record_in(capture, loaded, stream, arguments)
+            return
+        self._enqueue(stream, arguments)
         if hooks.launched or self._state.dry_run:
-            self._state.publish(self._describe(arguments))
-
-    def _publish_if_fault(self, error: DriverError, arguments: Sequence[object]) -> None:
-        """With CUDA_LAUNCH_BLOCKING=1, the launch that faults is the call that says so."""
-        if error.sticky and hooks.launched:
-            self._state.publish(self._describe(arguments))
+            self._state.publish(self._describer.now(arguments))
 
     def _enqueue(self, stream: Stream, arguments: Sequence[object]) -> None:
         if self._needs_capture:
@@ -132,7 +122,7 @@ class Plan:
         try:
             self._launcher(packed, queue.value)
         except DriverError as error:
-            self._publish_if_fault(error, arguments)
+            self._describer.tell_if_fault(error, arguments)
             raise
         note_written(uses.written)
         stream._note_uses(uses, self._marks_writes)
@@ -140,7 +130,7 @@ class Plan:
             event._capture = None
         if uses.foreign:
             note_libraries(uses.foreign)
-        if self._awaits_layouts:
+        if any(layout.was_asked for layout in self._awaited):
             self._choose_fast_path()
 
     def _record_in(
@@ -159,7 +149,7 @@ class Plan:
         if node is not None:
             capture.recording.device_nodes.append(node)
         if hooks.launched or self._state.dry_run:
-            capture.recording.records.append(self._describe(arguments))
+            capture.recording.records.append(self._describer.now(arguments))
 
     def _open_events(self) -> list[Handle]:
         return [event._open() for event in self._events]
@@ -174,15 +164,6 @@ class Plan:
             except LaunchConfigError as error:
                 raise LaunchConfigError(f"{self._packer.signature.kernel}: {error}") from None
         return self._packer.pack(arguments, uses)
-
-    def _describe(self, arguments: Sequence[object]) -> LaunchRecord:
-        return LaunchRecord(
-            self._packer.signature.kernel,
-            self.params,
-            tuple(map(describe_argument, arguments)),
-            calling_line(),
-            self.unchecked,
-        )
 
 
 def _placed(window: AccessPolicyWindow, uses: Uses) -> AccessPolicyWindow:

@@ -13,8 +13,11 @@ import numpy as np
 
 from launchlib.arguments.rules import Passing, Rule
 from launchlib.backend.protocol import Launcher
+from launchlib.errors import DriverError
+from launchlib.runtime import hooks
 from launchlib.runtime.array import DeviceArray
 from launchlib.runtime.capture import captures
+from launchlib.runtime.describing import Describer
 from launchlib.runtime.stream import Stream
 
 _FUNCTION = """\
@@ -27,9 +30,13 @@ def fast_path(stream, arguments):
     try: packed = pack({names})
     except out_of_range: return False
     {uses}
-    launcher(packed, queue.value)
+    try: launcher(packed, queue.value)
+    except DriverError as error:
+        describer.tell_if_fault(error, arguments)
+        raise
     {marks}
     if stream._held.countdown is not None: stream._hold(())
+    if listeners: describer.tell(arguments)
     return True
 """
 _ARRAY_CHECKS = """\
@@ -42,14 +49,19 @@ if a{i} % {alignment} or (m{i}.ready_on is not queue and m{i}.ready_on is not No
 
 
 def python_fast_path(
-    rules: tuple[Rule, ...], device: int, launcher: Launcher
-) -> Callable[[Any, tuple[Any, ...]], bool]:
+    rules: tuple[Rule, ...], device: int, describer: Describer, launcher: Launcher
+) -> Callable[[Any, tuple[Any, ...]], bool] | None:
+    if any(rule.passing in (Passing.ROW, Passing.STRUCT) for rule in rules):
+        return None
     namespace: dict[str, Any] = {
         "DeviceArray": DeviceArray,
+        "DriverError": DriverError,
         "Stream": Stream,
         "captures": captures,
+        "describer": describer,
         "device": device,
         "launcher": launcher,
+        "listeners": hooks.launched,
         "out_of_range": (OverflowError, struct.error),
         "pack": struct.Struct("<" + "".join(map(_struct_code, rules))).pack,
     }

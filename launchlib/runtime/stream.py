@@ -2,6 +2,7 @@
 
 import contextlib
 from collections.abc import Iterable
+from typing import cast
 
 from launchlib.arguments.dlpack import PER_THREAD_STREAM
 from launchlib.arguments.pointers import Uses
@@ -18,6 +19,7 @@ from launchlib.runtime.foreign_streams import handle_of, is_lasting, is_stream
 from launchlib.runtime.graph import Graph, capture_graph
 from launchlib.runtime.holding import Held, Item
 from launchlib.runtime.resource import Resource
+from launchlib.runtime.trail import Trail, caught_up, new_follower
 
 
 class Stream(Resource):
@@ -44,7 +46,9 @@ class Stream(Resource):
         """Wait for everything enqueued so far."""
         handle, backend = self._open_outside_capture("wait for"), self._state.backend
         holders = (self,) if self._held else ()
-        self._state.wait_and_let_go(lambda: backend.synchronize_stream(handle.value), holders)
+        self._state.wait_and_let_go(
+            lambda: backend.synchronize_stream(caught_up(backend, handle)), holders
+        )
 
     def query(self) -> bool:
         """Whether everything enqueued so far has finished."""
@@ -141,7 +145,7 @@ class Stream(Resource):
         backend, handle = self._state.backend, self._handle
         # In a capture, ours or another library's, an event would be recorded and never reached.
         if handle and not backend.is_capturing(handle.value):
-            self._held.release_finished(backend, handle.value)
+            self._held.release_finished(backend, handle)
             self._note_whether_busy()
 
     def _take_held(self) -> object:
@@ -157,23 +161,24 @@ class Stream(Resource):
         return "<Stream closed>" if self.closed else f"<Stream {self.handle:#x}>"
 
 
-class _Transient(Stream):
+class Transient(Stream):
     """Another library's stream that may be destroyed once a call returns, or be another thread's.
 
     Its handle is used only in a call that was given it. A stream of ours follows each launch, and
     takes its place in whatever comes later.
     """
 
-    __slots__ = ("follower", "source")
+    __slots__ = ("ask", "follower", "mark", "source")
 
     def __init__(
         self, state: ContextState, value: int, source: object, follower: Stream | None
     ) -> None:
         if follower is None:
-            owned = state.backend.create_stream(non_blocking=True, priority=0)
-            # A handle that owns nothing is no leak of the user's.
-            follower = Stream(state, Handle(owned.value, keeps=owned))
+            follower = Stream(state, new_follower(state.backend))
         self.follower, self.source = follower, source
+        self.mark = cast(Trail, follower._open().keeps).mark
+        self.ask = getattr(source, "__cuda_stream__", lambda: (0, handle_of(source)))
+        """How C sees that it is still open."""
         super().__init__(state, Handle(value))
 
     def _open(self) -> Handle:
@@ -191,7 +196,10 @@ class _Transient(Stream):
         leaves_anything = written or uses.foreign or uses.keep
         # Following it into another library's capture would spoil that.
         if leaves_anything and not self._state.backend.is_capturing(queue.value):
-            self._state.order_streams(queue.value, self.follower.handle)
+            if queue.value == PER_THREAD_STREAM:  # Another thread's mark would replace this one.
+                self._state.order_streams(queue.value, self.follower.handle)
+            else:
+                self._state.backend.record_event(self.mark.value, queue.value)
             self.follower._note_uses(uses, marks_writes)
             for memory in written:
                 memory.ready_on = queue
@@ -231,15 +239,17 @@ def _borrow(state: ContextState, value: int, stream: object) -> Stream:
     known: Stream | None = state.streams.get(value)
     if known is None or known._handle is None:
         known = None
-    elif not isinstance(known, _Transient) or known.source is stream:
+    elif not isinstance(known, Transient) or known.source is stream:
         return known
     _check_context(state, value)
     if is_lasting(stream, value):
         borrowed = Stream(state, Handle(value, keeps=stream))
     else:
-        borrowed = _Transient(state, value, stream, known.follower if known else None)
+        borrowed = Transient(state, value, stream, known.follower if known else None)
         if known and known._capture:
             known._capture.join(borrowed)
+        elif known:  # Its mark may be on an earlier stream that had this address.
+            caught_up(state.backend, known.follower._open())
     state.streams[value] = borrowed
     state.recent_streams.append(borrowed)
     return borrowed

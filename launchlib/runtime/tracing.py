@@ -2,14 +2,20 @@
 
 import contextlib
 import sys
+from collections import deque
+from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from types import FrameType
-from typing import final
+from typing import Any, final
 
 from launchlib.config.params import LaunchParams
 
-_OUR_FOLDER = str(Path(__file__).parents[1] / "_")[:-1]
+OUR_FILES = (str(Path(__file__).parents[1] / "_")[:-1], contextlib.__file__)
+"""How the names begin of the files that are never the user's."""
+
+Note = tuple[Any, ...]
+"""What C keeps of a launch: a function that makes its record, and that function's arguments."""
 
 
 @final
@@ -31,9 +37,35 @@ class LaunchRecord:
         return f"{call} with {self.params} at {self.location}{unchecked}"
 
 
+@final
+class RecentLaunches:
+    """A listener that keeps the last few launches. C gives it notes, which cost far less."""
+
+    __slots__ = ("_append", "_kept")
+
+    def __init__(self, most: int) -> None:
+        self._kept: deque[LaunchRecord | Note | str] = deque(maxlen=most)
+        self._append = self._kept.append
+
+    def __call__(self, launch: LaunchRecord) -> None:
+        # An attribute may name an array or an event, which must not be kept alive.
+        self._append(str(launch) if launch.params.attributes else launch)
+
+    def __len__(self) -> int:
+        return len(self._kept)
+
+    def __iter__(self) -> Iterator[str]:
+        """Oldest first."""
+        for each in self._kept.copy():
+            yield str(each[0](*each[1:]) if isinstance(each, tuple) else each)
+
+    def clear(self) -> None:
+        self._kept.clear()
+
+
 def calling_line() -> str:
     """The innermost file and line outside launchlib."""
     frame: FrameType | None = sys._getframe(1)
-    while frame and frame.f_code.co_filename.startswith((_OUR_FOLDER, contextlib.__file__)):
+    while frame and frame.f_code.co_filename.startswith(OUR_FILES):
         frame = frame.f_back
     return f"{frame.f_code.co_filename}:{frame.f_lineno}" if frame else "an unknown line"

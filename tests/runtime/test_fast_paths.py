@@ -62,7 +62,7 @@ def launch_both_ways():
     pairs, counts = {}, {"fast_paths": 0, "refusals": 0}
     for name in names:
         fast, reference = (module.kernel(name).bind(PARAMS, stream) for _ in range(2))
-        reference._fast_path = reference._plan.fast_path = None
+        reference._plan.fast_path = None
         pairs[name] = fast, reference
     enqueue = type(fast._plan)._enqueue
     slow_calls = []

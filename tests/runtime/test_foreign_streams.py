@@ -66,13 +66,15 @@ def test_a_stream_that_its_owner_destroyed_is_never_touched_again(on_each_path):
         "cuStreamDestroy"
     )
     calls = result.calls_to("cuLaunchKernelEx", "cuEventRecord", "cuStreamWaitEvent")
-    followed = [("LaunchKernelEx", theirs), ("EventRecord", theirs), ("StreamWaitEvent", follower)]
-    assert [(each["call"][2:], each["stream"]) for each in calls[:9]] == [
+    followed = [("LaunchKernelEx", theirs), ("EventRecord", theirs)]
+    assert [(each["call"][2:], each["stream"]) for each in calls[:8]] == [
         *followed * 2,
+        ("StreamWaitEvent", follower),
         ("EventRecord", follower),
         ("StreamWaitEvent", 0),
         ("LaunchKernelEx", 0),
     ]
+    assert calls[1]["event"] == calls[3]["event"] == calls[4]["event"]
 
 
 def hand_our_stream_back():

@@ -1,4 +1,4 @@
-/* Reading launchlib's arrays, torch's and CuPy's. A `false` may leave an exception set. */
+/* Reading torch's tensors and CuPy's arrays. */
 #include "native.h"
 
 enum { DLPACK_CUDA = 2, DLPACK_MAJOR = 1, DLPACK_UINT = 1 };
@@ -24,7 +24,7 @@ enum { EXCHANGE_CAPSULE, BUMP_VERSIONS, NARROW_DTYPES };
 static PyObject *libraries;
 static PyObject *modules, *followed, *stream_readers; /* See interop/current.py. */
 static PyObject *names_by_dlpack_type, *names_by_numpy_dtype;
-static PyObject *CONTIGUOUS, *DATA, *DEVICE_ID, *DTYPE, *IS_NEG, *PTR;
+static PyObject *CONTIGUOUS, *DATA, *DEVICE_ID, *DTYPE, *IS_NEG, *PTR, *SHAPE;
 
 PyObject *configure_arrays(PyObject *module, PyObject *arguments) {
     if (!PyArg_ParseTuple(arguments, "O!O!O!O!O!", &PyDict_Type, &libraries, &PyTuple_Type,
@@ -38,22 +38,10 @@ PyObject *configure_arrays(PyObject *module, PyObject *arguments) {
         !(DEVICE_ID = PyUnicode_InternFromString("device_id")) ||
         !(DTYPE = PyUnicode_InternFromString("dtype")) ||
         !(IS_NEG = PyUnicode_InternFromString("is_neg")) ||
-        !(PTR = PyUnicode_InternFromString("ptr")))
+        !(PTR = PyUnicode_InternFromString("ptr")) ||
+        !(SHAPE = PyUnicode_InternFromString("shape")))
         return NULL;
     Py_RETURN_NONE;
-}
-
-static bool as_unsigned(PyObject *number, uint64_t *result) {
-    if (!number || !PyLong_CheckExact(number)) return false;
-    *result = PyLong_AsUnsignedLongLongMask(number);
-    return true;
-}
-
-bool read_own(PyObject *view, int device, Array *array) {
-    uint64_t found;
-    array->dtype = get(view, VIEW_DTYPE);
-    return as_unsigned(get(view, VIEW_DEVICE), &found) && found == (uint64_t)device &&
-           as_unsigned(get(view, VIEW_ADDRESS), &array->address) && array->dtype;
 }
 
 /* These take a new reference, or NULL, and let go of it. */
@@ -108,6 +96,8 @@ static bool read_torch(PyObject *value, PyObject *torch, int device, Array *arra
         may_be_narrower(value, torch, &tensor))
         return false;
     array->address = (uintptr_t)tensor.data + tensor.byte_offset;
+    array->lengths = tensor.shape;
+    array->axes = tensor.ndim;
     int type = tensor.code << 8 | tensor.bits;
     if (type != array->dlpack_type)
         array->dtype = look_up(names_by_dlpack_type, PyLong_FromLong(array->dlpack_type = type));
@@ -155,6 +145,24 @@ bool read_foreign(PyObject *value, int device, Array *array, Producer *producer)
     array->library = library;
     /* So low an address may be an empty array's, or an offset into a tensor with no storage. */
     return read && array->address >> 32;
+}
+
+bool has_shape(PyObject *value, const Array *array, PyObject *shape) {
+    if (!shape || !PyTuple_Check(shape)) return false;
+    if (array && array->exchange) {
+        bool same = Py_SIZE(shape) == array->axes;
+        for (int axis = 0; same && axis < array->axes; axis++)
+            same = PyLong_AsLongLong(PyTuple_GetItem(shape, axis)) == array->lengths[axis];
+        return same;
+    }
+    PyObject *found = get(value, ARRAY_SHAPE);
+    if (found == shape) return true;
+    Py_INCREF(shape);
+    found = found ? Py_NewRef(found) : PyObject_GetAttr(value, SHAPE);
+    bool same = found && PyObject_RichCompareBool(found, shape, Py_EQ) == 1;
+    Py_XDECREF(found);
+    Py_DECREF(shape);
+    return same;
 }
 
 bool note_written(PyObject *value, const Array *array) {

@@ -1,20 +1,7 @@
-/* Packing arguments by the rules that Python made, and calling the driver. */
+/* One launch: packing, calling the driver, and what `Stream` does after it. */
 #include "native.h"
 
-#include <math.h>
-
-typedef enum { INTEGER, FLOAT, POINTER, NUMPY_ONLY } Kind;
-
-typedef struct {
-    int kind, size, writes;
-    long long lowest, highest;
-    unsigned long long alignment;
-    PyObject *numpy_type, *dtypes, *usual_dtype; /* Borrowed from `FastPath.arguments`. */
-    /* The foreign array last passed here. While the stream's token is this one, it is still in the
-     * open batch, so it is alive, and `last` is no other object's address. */
-    PyObject *last, *token;
-    Array last_reading;
-} Rule;
+enum { VALUE_ALIGNMENT = 8, STREAM_CAPTURE_IMPLICIT = 906 };
 
 /* CUlaunchConfig, declared here so that building needs no CUDA headers. */
 typedef struct {
@@ -24,124 +11,76 @@ typedef struct {
 } Config;
 
 typedef struct {
-    PyObject_VAR_HEAD
-    PyObject *arguments;
+    PyObject_HEAD
+    PyObject *arguments, *ordinal, *describe; /* The first owns the others. */
     Config config;
     void *function, *context;
-    int device, count;
+    int device;
     int (*launch)(const Config *, void *function, void **values, void **extra);
     int (*get_current)(void **), (*push_current)(void *), (*pop_current)(void **);
-    Rule rules[];
+    int (*is_capturing)(void *stream, int *status), (*record_event)(void *event, void *stream);
+    Rule parameters;
 } FastPath;
 
-typedef union {
-    uint64_t integer;
-    float single;
-    double real;
-} Value;
-
-/* One launch. It lives on the stack, so that threads share nothing. */
+/* What the driver is asked, and what it answers. */
 typedef struct {
-    PyObject *stream, *queue;
-    uintptr_t queue_value;
-    Producer producer;
-    int own_count, foreign_count;
-    struct { PyObject *memory; bool writes; } own[MOST_ARGUMENTS];
-    struct { PyObject *value; Rule *rule; Array reading; } foreign[MOST_ARGUMENTS];
-    Value values[MOST_ARGUMENTS];
-} Frame;
+    void *values[MOST_ARGUMENTS];
+    uint64_t mark; /* An event to record behind the kernel, or 0. */
+    bool launched;
+    int captured, status;
+    const char *last_call;
+} Call;
 
 PyTypeObject *fast_path_type;
-static PyObject *launch_listeners, *allocators, *captures, *raise_driver_error, *hold;
+static PyObject *allocators, *captures, *driver_error, *hold, *resolve_stream;
 static PyObject *numbers; /* A tuple of 0, 1, 2..., so that counting down allocates nothing. */
+static PyObject *DEFAULT_STREAM;
 
-static bool pack_number(const Rule *rule, PyObject *argument, Value *value) {
-    if ((PyObject *)Py_TYPE(argument) == rule->numpy_type) {
-        Py_buffer buffer;
-        if (PyObject_GetBuffer(argument, &buffer, PyBUF_SIMPLE)) return false;
-        bool fits = buffer.len == rule->size;
-        if (fits) memcpy(value, buffer.buf, rule->size);
-        PyBuffer_Release(&buffer);
-        return fits;
+static int leave_mark(const FastPath *self, Call *call, void *stream) {
+    call->last_call = "cuStreamIsCapturing";
+    int status = self->is_capturing(stream, &call->captured);
+    if (status == STREAM_CAPTURE_IMPLICIT) {
+        call->captured = true;
+        return 0;
     }
-    if (rule->kind == INTEGER && (PyLong_CheckExact(argument) || PyBool_Check(argument))) {
-        int overflow;
-        long long whole = PyLong_AsLongLongAndOverflow(argument, &overflow);
-        value->integer = (uint64_t)whole; /* CUDA hosts are little-endian. */
-        return !overflow && rule->lowest <= whole && whole <= rule->highest;
-    }
-    if (rule->kind != FLOAT) return false;
-    if (PyFloat_CheckExact(argument))
-        value->real = PyFloat_AsDouble(argument);
-    else if (!PyLong_CheckExact(argument) ||
-             ((value->real = PyLong_AsDouble(argument)) == -1 && PyErr_Occurred()))
-        return false;
-    if (rule->size == sizeof(double)) return true;
-    value->single = (float)value->real;
-    return isfinite(value->single);
+    if (status || call->captured) return status;
+    call->last_call = "cuEventRecord";
+    return self->record_event((void *)(uintptr_t)call->mark, stream);
 }
 
-static bool is_still_held(const Rule *rule, PyObject *value, PyObject *held) {
-    return rule->last == value && rule->token == get(held, HELD_TOKEN);
-}
-
-/* Whether the launch comes after the producer's work without a wait being added. */
-static bool follows_producer(const Frame *frame) {
-    if (frame->producer.stream > LEGACY_STREAM) return frame->producer.stream == frame->queue_value;
-    return !frame->queue_value || get(frame->stream, STREAM_BLOCKING) == Py_True;
-}
-
-static bool pack_pointer(Rule *rule, PyObject *argument, int device, Frame *frame, Value *value) {
-    value->integer = 0;
-    if (argument == Py_None) return true;
-    Array array = {0};
-    PyObject *view = get(argument, ARRAY_VIEW);
-    if (view) {
-        PyObject *memory = get(view, VIEW_OWNER), *ready_on = get(memory, MEMORY_READY_ON);
-        if (ready_on != frame->queue && ready_on != Py_None) return false;
-        PyObject *allocation = get(memory, MEMORY_HANDLE);
-        if (!read_own(view, device, &array) || !get(allocation, HANDLE_USED)) return false;
-        set(allocation, HANDLE_USED, Py_True);
-        frame->own[frame->own_count].writes = rule->writes;
-        frame->own[frame->own_count++].memory = Py_NewRef(memory);
-    } else {
-        if (is_still_held(rule, argument, get(frame->stream, STREAM_HELD)))
-            array = rule->last_reading;
-        if (!read_foreign(argument, device, &array, &frame->producer) || !follows_producer(frame))
-            return false;
-        frame->foreign[frame->foreign_count].value = argument;
-        frame->foreign[frame->foreign_count].rule = rule;
-        frame->foreign[frame->foreign_count++].reading = array;
-    }
-    value->integer = array.address;
-    if (array.address & (rule->alignment - 1)) return false;
-    return array.dtype == rule->usual_dtype || PySequence_Contains(rule->dtypes, array.dtype) == 1;
-}
-
-static int call_driver(const FastPath *self, Frame *frame) {
-    void *pointers[MOST_ARGUMENTS], *current = NULL;
-    for (int i = 0; i < self->count; i++) pointers[i] = &frame->values[i];
+static void call_driver(const FastPath *self, Call *call, uintptr_t stream) {
+    void *current = NULL, **values = self->parameters.part_count ? call->values : NULL;
     Config config = self->config;
-    config.stream = (void *)frame->queue_value;
-    int status;
+    config.stream = (void *)stream;
+    call->launched = false;
+    call->captured = 0;
+    call->last_call = "cuLaunchKernelEx";
+    /* A launch blocks when the queue is full, perhaps behind a host function that needs the GIL. */
     Py_BEGIN_ALLOW_THREADS
     self->get_current(&current);
     bool is_current = current == self->context;
-    status = is_current ? 0 : self->push_current(self->context);
+    int status = is_current ? 0 : self->push_current(self->context);
     if (!status) {
-        status = self->launch(&config, self->function, self->count ? pointers : NULL, NULL);
+        status = self->launch(&config, self->function, values, NULL);
+        call->launched = !status;
+        if (!status && call->mark) status = leave_mark(self, call, config.stream);
         if (!is_current) self->pop_current(&current);
     }
+    call->status = status;
     Py_END_ALLOW_THREADS
-    return status;
 }
 
-static bool succeeded(PyObject *result) {
-    Py_XDECREF(result);
-    return result != NULL;
+/* With CUDA_LAUNCH_BLOCKING=1, the launch that faults is the call that says so. */
+static void raise_driver_error(const Call *call, PyObject *note) {
+    PyObject *error = PyObject_CallFunction(driver_error, "si", call->last_call, call->status);
+    PyObject *sticky = error ? PyObject_GetAttrString(error, "sticky") : NULL;
+    if (sticky && (!note || !(call->launched || sticky == Py_True) || tell_listeners(note)))
+        PyErr_SetObject((PyObject *)Py_TYPE(error), error);
+    Py_XDECREF(sticky);
+    Py_XDECREF(error);
 }
 
-static bool find_in_batch(Rule *rule, PyObject *value, Array reading, PyObject *held) {
+static bool find_in_batch(Rule *rule, PyObject *value, const Array *reading, PyObject *held) {
     PyObject *identity = PyLong_FromVoidPtr(value), *token = get(held, HELD_TOKEN);
     bool found = identity && token && PyDict_Contains(get(held, HELD_BATCH), identity) == 1;
     Py_XDECREF(identity);
@@ -149,14 +88,14 @@ static bool find_in_batch(Rule *rule, PyObject *value, Array reading, PyObject *
         Py_XDECREF(rule->token);
         rule->token = Py_NewRef(token);
         rule->last = value;
-        rule->last_reading = reading;
+        rule->last_reading = *reading;
     }
     return found;
 }
 
 /* This looks at the batch after the launch: one that is sealed from now on covers the kernel. */
-static bool keep_alive(const Frame *frame) {
-    PyObject *held = get(frame->stream, STREAM_HELD), *countdown = get(held, HELD_COUNTDOWN);
+static bool keep_alive(const Frame *frame, PyObject *stream) {
+    PyObject *held = frame->held, *countdown = get(held, HELD_COUNTDOWN);
     if (countdown == Py_None && !frame->foreign_count) return true;
     long left = countdown && PyLong_CheckExact(countdown) ? PyLong_AsLong(countdown) - 1 : 0;
     bool only_counts = 0 < left && left < Py_SIZE(numbers);
@@ -164,7 +103,7 @@ static bool keep_alive(const Frame *frame) {
         Rule *rule = frame->foreign[i].rule;
         PyObject *value = frame->foreign[i].value;
         only_counts = is_still_held(rule, value, held) ||
-                      find_in_batch(rule, value, frame->foreign[i].reading, held);
+                      find_in_batch(rule, value, &frame->foreign[i].reading, held);
     }
     if (only_counts) {
         set(held, HELD_COUNTDOWN, PyTuple_GetItem(numbers, left));
@@ -174,9 +113,19 @@ static bool keep_alive(const Frame *frame) {
     if (!arrays) return false;
     for (int i = 0; i < frame->foreign_count; i++)
         PyTuple_SetItem(arrays, i, Py_NewRef(frame->foreign[i].value));
-    bool done = succeeded(PyObject_CallFunctionObjArgs(hold, frame->stream, arrays, NULL));
+    bool done = succeeded(PyObject_CallFunctionObjArgs(hold, stream, arrays, NULL));
     Py_DECREF(arrays);
     return done;
+}
+
+/* As `Stream._note_uses`. `writer` is the handle of `stream`. */
+static bool note_uses(const Frame *frame, PyObject *stream, PyObject *writer) {
+    for (int i = 0; i < frame->own_count; i++) {
+        if (!frame->own[i].writes) continue;
+        set(frame->own[i].memory, MEMORY_WRITER, writer);
+        set(frame->own[i].memory, MEMORY_READY_ON, frame->queue);
+    }
+    return keep_alive(frame, stream);
 }
 
 static bool note_writes(const Frame *frame) {
@@ -187,52 +136,127 @@ static bool note_writes(const Frame *frame) {
     return true;
 }
 
+static bool leaves_anything(const Frame *frame) {
+    for (int i = 0; i < frame->own_count; i++)
+        if (frame->own[i].writes) return true;
+    return frame->foreign_count;
+}
+
+/* As `Transient._open`: whether the other library's object still names this stream. */
+static bool is_open(PyObject *transient, uintptr_t handle) {
+    PyObject *ask = get(transient, TRANSIENT_ASK), *answer = ask ? PyObject_CallNoArgs(ask) : NULL;
+    uint64_t version, found;
+    bool open = answer && PyTuple_CheckExact(answer) && Py_SIZE(answer) >= 2 &&
+                as_unsigned(PyTuple_GetItem(answer, 0), &version) && !version &&
+                as_unsigned(PyTuple_GetItem(answer, 1), &found) && found == handle;
+    Py_XDECREF(answer);
+    return open;
+}
+
 Outcome decline(void) {
     if (PyErr_Occurred() && !PyErr_ExceptionMatches(PyExc_Exception)) return FAILED;
     PyErr_Clear();
     return DECLINED;
 }
 
-static bool pack(FastPath *self, PyObject *const *arguments, Frame *frame) {
-    for (int i = 0; i < self->count; i++) {
-        Rule *rule = &self->rules[i];
-        if (rule->kind == POINTER
-                ? !pack_pointer(rule, arguments[i], self->device, frame, &frame->values[i])
-                : !pack_number(rule, arguments[i], &frame->values[i]))
-            return false;
-    }
-    return true;
-}
-
 static Outcome attempt(FastPath *self, PyObject *stream, PyObject *const *arguments,
                        Py_ssize_t count) {
+    /* Ours that takes its place once the launch is made: itself, unless it is transient. */
+    PyObject *follower = get(stream, TRANSIENT_FOLLOWER), *lasting = follower ? follower : stream;
+    PyObject *writer = get(lasting, STREAM_HANDLE), *note = NULL;
     Frame frame;
-    frame.stream = stream;
-    frame.queue = get(stream, STREAM_HANDLE);
-    PyObject *queue_value = get(frame.queue, HANDLE_VALUE);
-    if (!queue_value || count != self->count || Py_SIZE(captures)) return DECLINED;
+    frame.queue = follower ? get(stream, TRANSIENT_HANDLE) : writer;
+    uint64_t queue_value;
+    if (!as_unsigned(get(frame.queue, HANDLE_VALUE), &queue_value) || !get(writer, HANDLE_VALUE) ||
+        queue_value == PER_THREAD_STREAM || count != self->parameters.part_count ||
+        Py_SIZE(captures))
+        return DECLINED;
     /* The references taken here and in `own` keep another thread's close() from freeing them. */
     Py_INCREF(frame.queue);
-    frame.queue_value = (uintptr_t)PyLong_AsUnsignedLongLongMask(queue_value);
+    Py_INCREF(writer);
+    frame.queue_value = (uintptr_t)queue_value;
+    frame.follows_default = !queue_value || get(stream, STREAM_BLOCKING) == Py_True;
+    frame.held = get(lasting, STREAM_HELD);
+    frame.ordinal = self->ordinal;
+    frame.device = self->device;
     frame.producer.library = NULL;
     frame.own_count = frame.foreign_count = 0;
 
-    Outcome outcome = FAILED;
-    int status;
-    if (!pack(self, arguments, &frame)) {
-        outcome = decline();
-    } else if ((status = call_driver(self, &frame))) {
-        succeeded(PyObject_CallFunction(raise_driver_error, "i", status));
-    } else {
-        for (int i = 0; i < frame.own_count; i++) {
-            if (!frame.own[i].writes) continue;
-            set(frame.own[i].memory, MEMORY_WRITER, frame.queue);
-            set(frame.own[i].memory, MEMORY_READY_ON, frame.queue);
-        }
-        if (keep_alive(&frame) && note_writes(&frame)) outcome = LAUNCHED;
+    Call call;
+    uint64_t bytes[MOST_BYTES / sizeof(uint64_t)];
+    bool ready = !Py_SIZE(launch_listeners) || (note = begin_note(self->describe, (int)count));
+    for (int i = 0; ready && i < count; i++) {
+        Rule *rule = &self->parameters.parts[i];
+        call.values[i] = (char *)bytes + rule->offset;
+        ready = pack(rule, arguments[i], &frame, call.values[i]) &&
+                (!note || note_argument(note, i, rule, arguments[i], &frame));
     }
+    call.mark = 0;
+    if (ready && follower)
+        ready = is_open(stream, frame.queue_value) &&
+                (!leaves_anything(&frame) ||
+                 as_unsigned(get(get(stream, TRANSIENT_MARK), HANDLE_VALUE), &call.mark));
+
+    Outcome outcome = FAILED;
+    if (ready) call_driver(self, &call, frame.queue_value);
+    if (!ready)
+        outcome = decline();
+    else if (call.status)
+        raise_driver_error(&call, note);
+    else if ((call.captured || note_uses(&frame, lasting, writer)) && note_writes(&frame) &&
+             (!note || tell_listeners(note)))
+        outcome = LAUNCHED;
     while (frame.own_count) Py_DECREF(frame.own[--frame.own_count].memory);
+    while (frame.foreign_count) Py_DECREF(frame.foreign[--frame.foreign_count].value);
+    Py_XDECREF(note);
+    Py_DECREF(writer);
     Py_DECREF(frame.queue);
+    return outcome;
+}
+
+/* `Plan.run` decides while an allocator is watching. */
+static bool is_usable(PyObject *fast_path, PyObject *loaded) {
+    return fast_path && Py_TYPE(fast_path) == fast_path_type && loaded && loaded != Py_None &&
+           !Py_SIZE(allocators);
+}
+
+/* As `resolve_stream`, which is called for all but the two common cases. */
+static PyObject *resolve(const FastPath *self, PyObject *kernel, PyObject *stream) {
+    PyObject *state = get(kernel, KERNEL_STATE);
+    if (!state) return NULL;
+    if (get(stream, STREAM_STATE) == state) return Py_NewRef(stream);
+    if (stream == Py_None && default_stream_is_current(self->ordinal))
+        return PyObject_GetAttr(state, DEFAULT_STREAM);
+    if (PyErr_Occurred()) return NULL;
+    return PyObject_CallFunctionObjArgs(resolve_stream, state, stream, NULL);
+}
+
+Outcome attempt_plan(PyObject *kernel, PyObject *plan, PyObject *stream,
+                     PyObject *const *arguments, Py_ssize_t count) {
+    PyObject *fast_path = get(plan, PLAN_FAST_PATH), *loaded = get(kernel, KERNEL_HANDLE);
+    if (!is_usable(fast_path, loaded)) return DECLINED;
+    Py_INCREF(loaded);
+    Py_INCREF(fast_path);
+    PyObject *resolved = resolve((FastPath *)fast_path, kernel, stream);
+    Outcome outcome =
+        resolved ? attempt((FastPath *)fast_path, resolved, arguments, count) : decline();
+    Py_XDECREF(resolved);
+    Py_DECREF(fast_path);
+    Py_DECREF(loaded);
+    return outcome;
+}
+
+Outcome attempt_bound(PyObject *bound, PyObject *const *arguments, Py_ssize_t count) {
+    PyObject *kernel = get(bound, BOUND_KERNEL), *plan = get(bound, BOUND_PLAN);
+    if (get(bound, BOUND_FOLLOWS) != Py_False)
+        return attempt_plan(kernel, plan, Py_None, arguments, count);
+    PyObject *fast_path = get(plan, PLAN_FAST_PATH), *loaded = get(kernel, KERNEL_HANDLE);
+    if (!is_usable(fast_path, loaded)) return DECLINED;
+    Py_INCREF(loaded);
+    Py_INCREF(fast_path);
+    Outcome outcome = attempt((FastPath *)fast_path, get(bound, BOUND_STREAM), arguments, count);
+    Py_DECREF(fast_path);
+    Py_DECREF(loaded);
     return outcome;
 }
 
@@ -243,70 +267,60 @@ static PyObject *fast_path_call(PyObject *self, PyObject *arguments, PyObject *k
     return outcome == FAILED ? NULL : PyBool_FromLong(outcome);
 }
 
+static bool lay_out(Rule *parameters) {
+    size_t end = 0;
+    for (int i = 0; i < parameters->part_count; i++) {
+        Rule *rule = &parameters->parts[i];
+        rule->offset = (int)end;
+        end += ((size_t)rule->size + VALUE_ALIGNMENT - 1) / VALUE_ALIGNMENT * VALUE_ALIGNMENT;
+    }
+    if (parameters->part_count <= MOST_ARGUMENTS && end <= MOST_BYTES) return true;
+    return PyErr_Format(PyExc_OverflowError, "the parameters are too many or too large");
+}
+
 static PyObject *fast_path_new(PyTypeObject *type, PyObject *arguments, PyObject *keywords) {
-    PyObject *rules, *owner;
-    int device;
-    unsigned long long config, function, context, launch, get_current, push_current, pop_current;
-    if (!PyArg_ParseTuple(arguments, "O!i(OKKKKKKK)", &PyTuple_Type, &rules, &device, &owner,
-                          &config, &function, &context, &launch, &get_current, &push_current,
-                          &pop_current))
+    PyObject *rules, *ordinal, *describe, *owner;
+    unsigned long long config, function, context, entry[6];
+    if (!PyArg_ParseTuple(arguments, "O!O!O(OKKKKKKKKK)", &PyTuple_Type, &rules, &PyLong_Type,
+                          &ordinal, &describe, &owner, &config, &function, &context, &entry[0],
+                          &entry[1], &entry[2], &entry[3], &entry[4], &entry[5]))
         return NULL;
-    Py_ssize_t count = PyTuple_Size(rules);
-    if (count > MOST_ARGUMENTS) return PyErr_Format(PyExc_ValueError, "too many rules");
-    FastPath *self = (FastPath *)PyType_GenericAlloc(type, count);
+    FastPath *self = (FastPath *)PyType_GenericAlloc(type, 0);
     if (!self) return NULL;
     self->arguments = Py_NewRef(arguments);
+    self->ordinal = ordinal;
+    self->describe = describe;
+    self->device = (int)PyLong_AsUnsignedLongMask(ordinal);
     self->config = *(Config *)(uintptr_t)config;
     self->function = (void *)(uintptr_t)function;
     self->context = (void *)(uintptr_t)context;
-    self->launch = (int (*)(const Config *, void *, void **, void **))(uintptr_t)launch;
-    self->get_current = (int (*)(void **))(uintptr_t)get_current;
-    self->push_current = (int (*)(void *))(uintptr_t)push_current;
-    self->pop_current = (int (*)(void **))(uintptr_t)pop_current;
-    self->device = device;
-    self->count = (int)count;
-    for (Rule *rule = self->rules; rule < self->rules + count; rule++) {
-        if (!PyArg_ParseTuple(PyTuple_GetItem(rules, rule - self->rules), "iiLLOO!Kp", &rule->kind,
-                              &rule->size, &rule->lowest, &rule->highest, &rule->numpy_type,
-                              &PyTuple_Type, &rule->dtypes, &rule->alignment, &rule->writes)) {
-            Py_DECREF((PyObject *)self);
-            return NULL;
-        }
-        rule->usual_dtype = Py_SIZE(rule->dtypes) ? PyTuple_GetItem(rule->dtypes, 0) : NULL;
-    }
-    return (PyObject *)self;
+    self->launch = (int (*)(const Config *, void *, void **, void **))(uintptr_t)entry[0];
+    self->get_current = (int (*)(void **))(uintptr_t)entry[1];
+    self->push_current = (int (*)(void *))(uintptr_t)entry[2];
+    self->pop_current = (int (*)(void **))(uintptr_t)entry[3];
+    self->is_capturing = (int (*)(void *, int *))(uintptr_t)entry[4];
+    self->record_event = (int (*)(void *, void *))(uintptr_t)entry[5];
+    if (read_parts(&self->parameters, rules) && lay_out(&self->parameters))
+        return (PyObject *)self;
+    Py_DECREF((PyObject *)self);
+    return NULL;
 }
 
 static void fast_path_dealloc(FastPath *self) {
     PyTypeObject *type = Py_TYPE((PyObject *)self);
-    for (int i = 0; i < self->count; i++) Py_XDECREF(self->rules[i].token);
+    clear_rule(&self->parameters);
     Py_XDECREF(self->arguments);
     PyObject_Free(self);
     Py_DECREF((PyObject *)type);
 }
 
-Outcome attempt_bound(PyObject *bound, PyObject *const *arguments, Py_ssize_t count) {
-    PyObject *fast_path = get(bound, BOUND_FAST_PATH);
-    PyObject *loaded = get(get(bound, BOUND_KERNEL), KERNEL_HANDLE);
-    if (!fast_path || Py_TYPE(fast_path) != fast_path_type || !loaded || loaded == Py_None ||
-        Py_SIZE(launch_listeners) || Py_SIZE(allocators))
-        return DECLINED;
-    Py_INCREF(loaded);
-    FastPath *self = (FastPath *)fast_path;
-    bool on_bound_stream = get(bound, BOUND_FOLLOWS) == Py_False ||
-                           default_stream_is_current(PyTuple_GetItem(self->arguments, 1));
-    Outcome outcome =
-        on_bound_stream ? attempt(self, get(bound, BOUND_STREAM), arguments, count) : decline();
-    Py_DECREF(loaded);
-    return outcome;
-}
-
 PyObject *configure(PyObject *module, PyObject *arguments) {
-    if (!PyArg_ParseTuple(arguments, "O!O!O!OOO!", &PyList_Type, &launch_listeners, &PyList_Type,
-                          &allocators, &PyList_Type, &captures, &raise_driver_error, &hold,
-                          &PyTuple_Type, &numbers))
+    if (!PyArg_ParseTuple(arguments, "O!O!OOOO!", &PyList_Type, &allocators, &PyList_Type,
+                          &captures, &driver_error, &hold, &resolve_stream, &PyTuple_Type,
+                          &numbers))
         return NULL;
     Py_INCREF(arguments);
+    if (!(DEFAULT_STREAM = PyUnicode_InternFromString("default_stream"))) return NULL;
     Py_RETURN_NONE;
 }
 
@@ -315,5 +329,5 @@ static PyType_Slot fast_path_slots[] = {
     {Py_tp_call, fast_path_call},
     {Py_tp_dealloc, fast_path_dealloc},
     {0}};
-PyType_Spec fast_path_spec = {"launchlib.runtime._native.FastPath", sizeof(FastPath),
-                              sizeof(Rule), Py_TPFLAGS_DEFAULT, fast_path_slots};
+PyType_Spec fast_path_spec = {"launchlib.runtime._native.FastPath", sizeof(FastPath), 0,
+                              Py_TPFLAGS_DEFAULT, fast_path_slots};

@@ -10,9 +10,11 @@
 
 /* slots.c: the `__slots__` of launchlib's Python classes, reached by offset. */
 typedef enum {
+    ARRAY_DTYPE,
+    ARRAY_SHAPE,
     ARRAY_VIEW,
     BOUND_KERNEL,
-    BOUND_FAST_PATH,
+    BOUND_PLAN,
     BOUND_FOLLOWS,
     BOUND_STREAM,
     HANDLE_USED,
@@ -21,12 +23,27 @@ typedef enum {
     HELD_COUNTDOWN,
     HELD_TOKEN,
     KERNEL_HANDLE,
+    KERNEL_PLANS,
+    KERNEL_STATE,
+    MAP_ARRAY,
+    MAP_DATA,
+    MAP_ORDINAL,
+    MAP_TILING,
     MEMORY_HANDLE,
     MEMORY_READY_ON,
     MEMORY_WRITER,
+    PLAN_FAST_PATH,
+    RECENT_APPEND,
     STREAM_BLOCKING,
     STREAM_HANDLE,
     STREAM_HELD,
+    STREAM_STATE,
+    TILING_ADDRESS,
+    TILING_SHAPE,
+    TRANSIENT_ASK,
+    TRANSIENT_FOLLOWER,
+    TRANSIENT_HANDLE,
+    TRANSIENT_MARK,
     VIEW_ADDRESS,
     VIEW_DEVICE,
     VIEW_DTYPE,
@@ -58,13 +75,29 @@ static inline void set(PyObject *object, Field field, PyObject *value) {
     Py_XDECREF(old);
 }
 
-/* arrays.c: where an array is, if it is dense and on the wanted device. */
+static inline bool as_unsigned(PyObject *number, uint64_t *result) {
+    if (!number || !PyLong_CheckExact(number)) return false;
+    *result = PyLong_AsUnsignedLongLongMask(number);
+    return true;
+}
+
+/* This takes a new reference, or NULL, and lets go of it. */
+static inline bool succeeded(PyObject *result) {
+    Py_XDECREF(result);
+    return result != NULL;
+}
+
+/* Below, a `false` or a NULL may leave an exception set. */
+
+/* arrays.c: where another library's array is, if it is dense and on the wanted device. */
 typedef struct {
     uint64_t address;
     PyObject *dtype;   /* An interned name. Like `library`, it is borrowed and never freed. */
-    PyObject *library; /* NULL until another library's array has been read once. */
+    PyObject *library; /* NULL until the array has been read once. */
+    /* The rest is a tensor's. Its lengths are valid only until Python code next runs. */
     const void *exchange;
-    int dlpack_type;
+    const int64_t *lengths;
+    int axes, dlpack_type;
 } Array;
 
 /* The stream on which a library is working, asked once for each launch. */
@@ -74,16 +107,72 @@ typedef struct {
 } Producer;
 
 PyObject *configure_arrays(PyObject *module, PyObject *arguments);
-bool read_own(PyObject *view, int device, Array *array);
 /* `array` is zeroed, or holds an earlier reading of this very object. */
 bool read_foreign(PyObject *value, int device, Array *array, Producer *producer);
+/* `array` is a fresh reading of `value`, or NULL. */
+bool has_shape(PyObject *value, const Array *array, PyObject *shape);
 /* Tell its library that a kernel may have changed `value`. */
 bool note_written(PyObject *value, const Array *array);
-/* Whether no library has made another stream current. A `false` may leave an exception set. */
+/* Whether no library has made another stream current. */
 bool default_stream_is_current(PyObject *device);
 
+/* packing.c: following the rules of arguments/rules.py. */
+enum { MOST_ARGUMENTS = 64, MOST_BYTES = 4096, LEGACY_STREAM = 1, PER_THREAD_STREAM = 2 };
+typedef enum { INTEGER, FLOAT, POINTER, NUMPY_ONLY, ROW, STRUCT } Passing;
+
+/* Python's answer about one value, which holds for all of its class, dtype and shape. */
+typedef struct {
+    PyObject *type, *dtype, *shape, *answer;
+} Memo;
+
+typedef struct Rule {
+    int passing, size, offset, writes, takes_tensor_map, part_count;
+    long long lowest, highest;
+    unsigned long long alignment;
+    PyObject *numpy_type, *dtypes, *usual_dtype, *name, *ctype; /* Borrowed from Python's rule. */
+    struct Rule *parts;
+    /* The foreign array last passed here. While the stream's token is this one, it is still in the
+     * open batch, so it is alive, and `last` is no other object's address. */
+    PyObject *last, *token;
+    Array last_reading;
+    Memo is_plain, description;
+} Rule;
+
+/* One launch. It lives on the stack, so that threads share nothing, and owns its arrays. */
+typedef struct {
+    PyObject *queue, *held, *ordinal;
+    uintptr_t queue_value;
+    bool follows_default;
+    Producer producer;
+    int device, own_count, foreign_count;
+    struct { PyObject *memory; bool writes; } own[MOST_ARGUMENTS];
+    struct { PyObject *value; Rule *rule; Array reading; } foreign[MOST_ARGUMENTS];
+} Frame;
+
+PyObject *configure_packing(PyObject *module, PyObject *arguments);
+/* Reads a tuple of rules into `whole`'s parts, which `clear_rule` frees even after a failure. */
+bool read_parts(Rule *whole, PyObject *rules);
+void clear_rule(Rule *rule);
+bool pack(Rule *rule, PyObject *value, Frame *frame, char *bytes);
+/* What `function(value, extra)` returns, which is asked only if `memo` is of an unlike value.
+ * `extra` may be NULL, and `array` is as for `has_shape`. */
+PyObject *recall(Memo *memo, PyObject *value, const Array *array, PyObject *function,
+                 PyObject *extra);
+
+static inline bool is_still_held(const Rule *rule, PyObject *value, PyObject *held) {
+    return rule->last == value && rule->token == get(held, HELD_TOKEN);
+}
+
+/* notes.c: a launch as a `Note` of ../tracing.py, for the listeners. */
+extern PyObject *launch_listeners;
+
+PyObject *configure_notes(PyObject *module, PyObject *arguments);
+PyObject *begin_note(PyObject *describe, int count);
+/* Call right after packing `value`. */
+bool note_argument(PyObject *note, int index, Rule *rule, PyObject *value, const Frame *frame);
+bool tell_listeners(PyObject *note);
+
 /* launch.c */
-enum { MOST_ARGUMENTS = 64, LEGACY_STREAM = 1 };
 typedef enum { FAILED = -1, DECLINED, LAUNCHED } Outcome;
 
 extern PyType_Spec fast_path_spec;
@@ -93,6 +182,9 @@ PyObject *configure(PyObject *module, PyObject *arguments);
 /* Drops an error, which Python will meet again and describe, but not an interrupt. */
 Outcome decline(void);
 Outcome attempt_bound(PyObject *bound, PyObject *const *arguments, Py_ssize_t count);
+/* `stream` is what the user gave. */
+Outcome attempt_plan(PyObject *kernel, PyObject *plan, PyObject *stream,
+                     PyObject *const *arguments, Py_ssize_t count);
 
 /* Returns the tuple's length, even if not all of it fits. */
 static inline Py_ssize_t unpack(PyObject *tuple, PyObject *items[MOST_ARGUMENTS]) {
@@ -100,3 +192,8 @@ static inline Py_ssize_t unpack(PyObject *tuple, PyObject *items[MOST_ARGUMENTS]
         items[i] = PyTuple_GetItem(tuple, i);
     return Py_SIZE(tuple);
 }
+
+/* calls.c: the ways in that have no Python frame. */
+extern PyType_Spec bound_spec;
+
+PyObject *shortcut_launch(PyObject *module, PyObject *arguments);

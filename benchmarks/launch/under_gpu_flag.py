@@ -1,0 +1,6 @@
+from pytest_gpulaunch import requires_gpu
+
+
+@requires_gpu
+def test_launches(job):
+    job()
