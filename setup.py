@@ -14,7 +14,7 @@ def extension(name: str) -> Extension:
         sources=sorted(path.as_posix() for path in sources.glob("*.c")),
         depends=[path.as_posix() for path in sources.glob("*.h")],
         define_macros=[("Py_LIMITED_API", "0x030B0000")],
-        extra_compile_args=["-fexceptions", "-fvisibility=hidden"]
+        extra_compile_args=["-fexceptions", "-fvisibility=hidden", "-fno-plt"]
         if sys.platform == "linux"
         else [],
         py_limited_api=True,

@@ -20,7 +20,7 @@ __global__ void with_vector(float4 a, const float* x, const float* y, float* out
     step(a.x + a.y + a.z + a.w, x, y, out, n);
 }
 
-__global__ void with_map(const CUtensorMap unread, const float* x, const float* y, float* out, int n) {
+__global__ void with_map(CUtensorMap unread, const float* x, const float* y, float* out, int n) {
     step(2, x, y, out, n);
 }
 }

@@ -1,5 +1,5 @@
 from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import Any, Generic, TypeVar
 
 from launchlib.arguments.rules import Rule
 from launchlib.arguments.types import CType
@@ -9,6 +9,7 @@ from launchlib.runtime.context_state import ContextState
 from launchlib.runtime.stream import Stream
 from launchlib.runtime.tracing import LaunchRecord
 
+_T = TypeVar("_T")
 _F = TypeVar("_F", bound=Callable[..., None])
 
 class FastPath:
@@ -24,6 +25,12 @@ class FastPath:
 
 class Bound:
     def __call__(self, /, *args: object, **keywords: object) -> None: ...
+
+class Ring(Generic[_T]):
+    def __init__(self, most: int, /) -> None: ...
+    def append(self, item: _T, /) -> None: ...
+    def clear(self) -> None: ...
+    def copy(self) -> list[_T]: ...
 
 def is_surely_default(device: int, /) -> bool: ...
 def introduce(kind: type, /) -> None: ...

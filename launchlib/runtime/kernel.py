@@ -28,7 +28,7 @@ _MOST_CACHED_PLANS = 256
 class Kernel(Resource):
     """A `__global__` function. Made by `Module.kernel()`; it keeps its module alive."""
 
-    __slots__ = ("_function", "_latest", "_module", "_packer", "_plans")
+    __slots__ = ("_function", "_last_launch", "_latest", "_module", "_packer", "_plans")
 
     def __init__(self, module: Resource, function: Function, signature: Signature) -> None:
         self._module = module
@@ -36,6 +36,8 @@ class Kernel(Resource):
         self._packer = Packer(signature)
         self._plans: dict[object, Plan] = {}
         self._latest: tuple[LaunchParams, Plan] | None = None
+        self._last_launch: object = None
+        """What C keeps of the last `launch()`."""
         super().__init__(module._state, module._open())
 
     @property
@@ -98,7 +100,7 @@ class Kernel(Resource):
     def close(self) -> None:
         """Give up this kernel. Its module and the module's other kernels stay usable."""
         super().close()
-        self._function = self._latest = None
+        self._function = self._last_launch = self._latest = None
         self._plans.clear()
 
     def _open(self) -> Handle:

@@ -19,6 +19,7 @@ from launchlib.runtime.array import DeviceArray
 from launchlib.runtime.capture import captures
 from launchlib.runtime.describing import Describer
 from launchlib.runtime.stream import Stream
+from launchlib.runtime.tracing import GENERATED_FILE
 
 _FUNCTION = """\
 def fast_path(stream, arguments):
@@ -81,7 +82,7 @@ def _compiled(rules: tuple[Rule, ...]) -> CodeType:
         uses="; ".join(f"m{i}.handle.used = True" for i in arrays),
         marks="; ".join(f"m{i}.writer = m{i}.ready_on = queue" for i in writes),
     )
-    return compile(source, "<launchlib fast path>", "exec")
+    return compile(source, GENERATED_FILE, "exec")
 
 
 def _checks(i: int, rule: Rule) -> Iterator[str]:

@@ -7,11 +7,21 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from types import FrameType
-from typing import Any, final
+from typing import TYPE_CHECKING, Any, final
 
 from launchlib.config.params import LaunchParams
+from launchlib.runtime import extension
 
-OUR_FILES = (str(Path(__file__).parents[1] / "_")[:-1], contextlib.__file__)
+if TYPE_CHECKING or extension.why_not_in_use() is None:
+    from launchlib.runtime._native import Ring
+else:
+
+    def Ring(most: int) -> deque[object]:  # noqa: N802
+        return deque(maxlen=most)
+
+
+GENERATED_FILE = "<launchlib fast path>"
+OUR_FILES = (str(Path(__file__).parents[1] / "_")[:-1], contextlib.__file__, GENERATED_FILE)
 """How the names begin of the files that are never the user's."""
 
 Note = tuple[Any, ...]
@@ -41,18 +51,17 @@ class LaunchRecord:
 class RecentLaunches:
     """A listener that keeps the last few launches. C gives it notes, which cost far less."""
 
-    __slots__ = ("_append", "_kept")
+    __slots__ = ("_kept",)
 
     def __init__(self, most: int) -> None:
-        self._kept: deque[LaunchRecord | Note | str] = deque(maxlen=most)
-        self._append = self._kept.append
+        self._kept: Ring[LaunchRecord | Note | str] = Ring(most)
 
     def __call__(self, launch: LaunchRecord) -> None:
         # An attribute may name an array or an event, which must not be kept alive.
-        self._append(str(launch) if launch.params.attributes else launch)
+        self._kept.append(str(launch) if launch.params.attributes else launch)
 
     def __len__(self) -> int:
-        return len(self._kept)
+        return len(self._kept.copy())
 
     def __iter__(self) -> Iterator[str]:
         """Oldest first."""

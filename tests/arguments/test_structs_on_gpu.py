@@ -40,7 +40,13 @@ def test_every_kind_of_struct_arrives_whole(cuda_context, module):
     outs = {}
     for name, (value, layout, _) in DICTS.items():
         outs[name] = cuda_context.zeros(struct.calcsize(layout), "u1")
-        ll.launch(module.kernel(f"by_value<{name}>"), value, outs[name], grid=1, block=1)
+        kernel, again = (
+            module.kernel(f"by_value<{name}>"),
+            cuda_context.zeros(outs[name].size, "u1"),
+        )
+        for out in (outs[name], again):  # Once the layout is known, C packs what it can.
+            ll.launch(kernel, value, out, grid=1, block=1)
+        assert again.to_numpy().tolist() == outs[name].to_numpy().tolist(), name
     for name, (_, layout, numbers) in DICTS.items():
         assert struct.unpack(layout, outs[name].to_numpy()) == numbers, name
 

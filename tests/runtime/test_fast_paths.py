@@ -1,8 +1,13 @@
 """The fast paths, held against the reference path by what reaches the stand-in driver."""
 
+import collections
+import ctypes
+import functools
 import gc
+import inspect
 import math
 import mmap
+import pickle
 import sys
 import threading
 import types
@@ -11,11 +16,18 @@ import weakref
 import lookalikes
 import numpy as np
 import pytest
+import structs
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from kernels import SAXPY
 
 import launchlib as ll
+from launchlib.arguments.layouts import dtype_of
+from launchlib.attributes import Priority
+from launchlib.backend.driver import call, load_driver
+from launchlib.runtime import extension, hooks
+from launchlib.runtime.plan import Plan
+from launchlib.runtime.tracing import RecentLaunches
 
 PARAMS = ll.LaunchParams(1, 32)
 # As high in memory as a device array. The heap may be low, and C declines such addresses.
@@ -51,6 +63,33 @@ def _outcome(run, arguments):
     return None
 
 
+class BothWays:
+    """Each kernel with its fast path and without. Launches alternate between the two."""
+
+    def __init__(self, module, names, stream):
+        self.counts, self.pairs, self.slow_calls = {"fast_paths": 0, "refusals": 0}, {}, []
+        for name in names:
+            fast, reference = (module.kernel(name).bind(PARAMS, stream) for _ in range(2))
+            reference._plan.fast_path, reference._plan._awaited = None, []
+            self.pairs[name] = fast, reference
+        enqueue = Plan._enqueue
+        Plan._enqueue = lambda *args: (self.slow_calls.append(1), enqueue(*args))
+
+    def compare(self, name, arguments):
+        """Returns whether the fast path took it, once it had met the like."""
+        found, expected = (_outcome(run, arguments) for run in self.pairs[name])
+        self.slow_calls.clear()
+        # The second time, C goes by what it remembers of an argument.
+        with hooks.listening(hooks.launched, recent := RecentLaunches(2)):
+            again, _ = (_outcome(run, arguments) for run in self.pairs[name])
+        assert found == again == expected, (name, arguments)
+        reports = list(recent)
+        assert reports == ([] if found else [reports[1]] * 2), reports
+        self.counts["refusals"] += bool(found)
+        self.counts["fast_paths"] += len(self.slow_calls) == 1
+        return len(self.slow_calls) == 1
+
+
 def launch_both_ways():
     lookalikes.install()
     ctx = ll.Context()
@@ -58,24 +97,8 @@ def launch_both_ways():
     names = [f"k<{each}>" for each in (*NUMBERS, *POINTERS, "float, float*, int, const void*")]
     source = "enum E : int {}; struct Pair { float a, b; };"
     source += "template <class... T> __global__ void k(T...) {}"
-    module = ctx.compile(source, instantiate=names)
-    pairs, counts = {}, {"fast_paths": 0, "refusals": 0}
-    for name in names:
-        fast, reference = (module.kernel(name).bind(PARAMS, stream) for _ in range(2))
-        reference._plan.fast_path = None
-        pairs[name] = fast, reference
-    enqueue = type(fast._plan)._enqueue
-    slow_calls = []
-    type(fast._plan)._enqueue = lambda *args: (slow_calls.append(1), enqueue(*args))
-
-    def compare(name, arguments):
-        slow_calls.clear()
-        # The second time, C goes by what it remembers of an array.
-        found, expected, again, _ = (_outcome(run, arguments) for run in pairs[name] * 2)
-        assert found == again == expected, (name, arguments)
-        counts["refusals"] += bool(found)
-        counts["fast_paths"] += len(slow_calls) == 2
-
+    both = BothWays(ctx.compile(source, instantiate=names), names, stream)
+    compare = both.compare
     scalars = [np.dtype(dtype).type(value) for dtype in DTYPES for value in (0, 100)]
     for name in names[:-1]:
         for value in (*EDGES, True, *scalars, *arrays):
@@ -91,7 +114,7 @@ def launch_both_ways():
         compare(names[-1], arguments)
 
     compare_mixtures()
-    return counts
+    return both.counts
 
 
 def test_a_fast_path_packs_and_refuses_exactly_as_the_reference_does(on_each_path):
@@ -99,6 +122,175 @@ def test_a_fast_path_packs_and_refuses_exactly_as_the_reference_does(on_each_pat
     assert result.launches[0::2] == result.launches[1::2]
     assert result.value["fast_paths"] > (300 if on_each_path.in_c else 100)
     assert result.value["refusals"] > 1000
+
+
+WHOLES = """
+struct alignas(64) Map { unsigned long long opaque[16]; };
+struct Loose { unsigned long long opaque[16]; };
+struct Counts { unsigned n; short small; signed char tiny; };
+struct Many { const float* each[70]; };
+struct Huge { float values[1100]; };
+template <class T> __global__ void k(T value, T* out) { if (out) *out = value; }
+"""
+VECTORS = ("float2", "float4", "double2", "int3", "uchar4", "short2", "__half2", "__nv_bfloat162")
+
+
+def _ctypes_record(*kinds, **attributes):
+    fields = [(f"field{n}", kind) for n, kind in enumerate(kinds)]
+    return type("Record", (ctypes.Structure,), {"_fields_": fields, **attributes})
+
+
+def _spoilt(value, leaves):
+    """Copies of a dict or a row with one thing changed, at any depth."""
+    yield from leaves
+    if type(value) is dict:
+        yield collections.OrderedDict(value)
+        yield {**value, "extra": 1}
+        for key, inner in value.items():
+            without = {each: value[each] for each in value if each != key}
+            yield from (without, {**without, "other": inner}, {**without, key: inner})
+            yield from ({**value, key: each} for each in _spoilt(inner, leaves))
+    elif type(value) in (tuple, list):
+        yield from (list(value), tuple(value), value[1:], [*value, value[0]])
+        yield from ([*value[:-1], each] for each in _spoilt(value[-1], leaves))
+
+
+def _tensor_maps(ctx):
+    hosts = [X.reshape(8, 8), X.reshape(8, 8)[::2]]
+    arrays = [kind(host) for host in hosts for kind in (lookalikes.Tensor, lookalikes.CuPyArray)]
+    arrays = [ctx.empty((8, 8), "f4"), *arrays]
+    closed, moved, shrunk = ctx.empty((8, 8), "f4"), *map(lookalikes.Tensor, hosts[:1] * 2)
+    # As the driver would, the stand-in refuses to describe host memory.
+    ctx._state.backend.encode_tensor_map = lambda tiling: repr(tiling).encode()[:128]
+    maps = [ctx.tensor_map(each, (4, 4)) for each in (*arrays, closed, moved, shrunk)]
+    closed.close()
+    moved.host, shrunk.host = X[4:].reshape(-1, 4), hosts[0][:4]
+    other = ll.Context(1)
+    return [*maps, other.tensor_map(other.empty((8, 8), "f4"), (4, 4))]
+
+
+def launch_wholes_both_ways():
+    lookalikes.install()
+    ctx = ll.Context()
+    x, tensor, maps = ctx.empty(8, "f4"), lookalikes.Tensor(X), _tensor_maps(ctx)
+    one_range = {"low": 1.0, "high": -math.inf}
+    usual = {name: each[0] for name, each in structs.DICTS.items()} | {
+        "Range": one_range,
+        "Scene": {"count": 1, "ranges": [one_range] * 2, "grid": [(1, 2, 3), (4, 5, 6.5)]},
+        "Spelt": {"at": (1, 2, 3), "pad": 0, "mask": 1, "name": (1, 2, 3, 4)},
+        "Span": {"data": tensor, "out": x, "n": 3},
+        "Counts": {"n": 1, "small": -2, "tiny": -3},
+        "Map": maps[0],
+        "Loose": {"opaque": [1] * 16},
+        "Many": {"each": [x] * 70},
+        "Huge": {"values": [0.5] * 1100},
+        **{name: tuple(range(1, 1 + int(name[-1]))) for name in VECTORS},
+    }
+    names = [f"k<{name}>" for name in usual]
+    both = BothWays(ctx.compile(structs.SOURCE + WHOLES, instantiate=names), names, ctx.stream())
+    leaves = [-1, 200, 2**40, 0.5, 1e39, True, None, "1", np.float32(2), np.float16(2), np.int32(2)]
+    leaves += [x, ctx.empty(8, "i4"), tensor, lookalikes.CuPyArray(X[::2]), np.ma.masked, (), {}]
+    pair, f32 = _ctypes_record(ctypes.c_float, ctypes.c_float), ctypes.c_float
+    standing_in = pair(1, 2)
+    standing_in.__kernel_arg__ = lambda: bytes(8)
+    whole = [pair(1, 2), standing_in, _ctypes_record(f32, ctypes.c_int)(1, 2), (f32 * 2)(1, 2)]
+    whole += [_ctypes_record(f32, f32, __bytes__=lambda _: b"12345678")(1, 2), 1 + 2j, *maps]
+    whole += [np.array((sign, 2, 3, 0), "i4,i2,i1,i1")[()] for sign in (1, -1)]
+    whole += [np.array([1, 2], kind) for kind in ("f4", ">f4", "i4", "f8", "f2", "O")]
+    whole += [np.ones((1, 2), "f4"), np.ones(4, "f4")[::2], np.ones(2, [("a", "f4")])]
+    whole += [np.ma.array(np.ones(2, "f4"), mask=[0, 1]), np.ones(1, "f4,f4"), np.ones((), "f4,O")]
+    taken = set()
+    for name, (kind, value) in zip(names, usual.items(), strict=True):
+        ctype = both.pairs[name][0]._kernel.signature.parameters[0].type
+        data = bytes(n % 100 for n in range(ctype.size))
+        forms = {"usual": value, "bytes": data, "bytearray": bytearray(data), "long": data + b"1"}
+        forms["NumPy"] = np.frombuffer(data, dtype_of(ctype))[0]
+        taken |= {(kind, form) for form, each in forms.items() if both.compare(name, [each, None])}
+        taken |= {(kind, n) for n, each in enumerate(whole) if both.compare(name, [each, None])}
+        for each in _spoilt(value, leaves) if kind != "Huge" else ():
+            both.compare(name, [each, None])
+    return both.counts, taken
+
+
+def test_so_it_does_with_structs_vectors_and_tensor_maps(standin):
+    result = standin.call(launch_wholes_both_ways, devices=["h100", "h100"])
+    counts, taken = result.value
+    assert result.launches[0::2] == result.launches[1::2]
+    assert counts["refusals"] > 1000
+    if extension.why_not_in_use() is None:
+        usual = {"Body", "Range", "Scene", "Spelt", "Derived", "Span", "Node", "Counts", "Map"}
+        assert {kind for kind, form in taken if form == "usual"} == usual | {*VECTORS[:-2], "Loose"}
+        assert {("Body", "NumPy"), ("Flags", "bytes"), ("float4", "NumPy"), ("Range", 0)} <= taken
+        assert {form for kind, form in taken if kind == "Map"} >= {6, 7, 8}
+
+
+def use_arrays_inside_arguments():
+    lookalikes.install()
+    ctx = ll.Context()
+    module = ctx.compile(structs.SOURCE + WHOLES, instantiate=["k<Span>", "k<Map>"])
+    ctx._state.backend.encode_tensor_map = lambda tiling: bytes(128)
+    stream, seen = ctx.stream(), []
+    span, mapped = (module.kernel(name).bind(PARAMS, stream) for name in ("k<Span>", "k<Map>"))
+    for _ in range(2):  # The first time teaches C the layout, and the class.
+        own = [ctx.empty(8, "f4") for _ in range(3)]
+        tensors = [lookalikes.Tensor(X) for _ in range(3)]
+        for read, written, described in (own, tensors):
+            span({"data": read, "out": written, "n": 0}, None)
+            mapped(ctx.tensor_map(described, 4), None)
+        seen.append([each._view.owner.writer is stream._handle for each in own])
+        seen.append([each.version for each in tensors])
+        references = [*map(weakref.ref, tensors)]
+        del tensors, read, written, described
+        seen.append([reference() is not None for reference in references])
+        stream.synchronize()
+        seen.append([reference() is not None for reference in references])
+    return seen
+
+
+def test_an_array_in_a_dict_or_a_tensor_map_is_ordered_and_held(on_each_path):
+    expected = [[False, True, True], [0, 1, 1], [True] * 3, [False] * 3]
+    assert (
+        on_each_path(use_arrays_inside_arguments, fail={"cuEventQuery": 600}).value == expected * 2
+    )
+
+
+def report_launches():
+    ctx, stream, run = _saxpy()
+    vector = ctx.compile("__global__ void k(int2) {}").kernel("k").bind(PARAMS, stream)
+    recent, heard, lanes, lines = RecentLaunches(5), [], [1, 2], []
+    tensor, array, x = lookalikes.Tensor(X), lookalikes.CuPyArray(X), ctx.empty((2, 3), "f4")
+    with hooks.listening(hooks.launched, recent), hooks.listening(hooks.launched, heard.append):
+        for length in (8, 7, 7, 6):
+            tensor.host, tensor.shape, array.shape = X[:length], (length,), (length, 1)
+            lines.append(run(length, tensor, array, x, 0) or inspect.currentframe().f_lineno)
+        run._kernel.launch(PARAMS, stream, 1.5, ll.Pointer(0), None, x[:1], np.int32(2))
+        ll.launch(run._kernel, 2.5, x, x, x, 3, grid=1, block=32, stream=stream)
+        ll.launch(run._kernel, 3.5, x, x, x, 4, grid=1, block=32, stream=stream)
+        vector(lanes)
+    lanes.clear()
+    references = [*map(weakref.ref, (tensor, array, x))]
+    del tensor, array, x
+    stream.synchronize()
+    assert [reference() for reference in references] == [None] * 3
+    assert list(recent) == [*map(str, heard[-5:])]
+    assert [each.location for each in heard] == [
+        f"{__file__}:{line}" for line in (*lines, *range(lines[0] + 1, lines[0] + 5))
+    ]
+    recent.clear()
+    assert not recent
+    return [", ".join(each.arguments) for each in heard]
+
+
+def test_a_report_has_the_arguments_as_they_were_and_keeps_none_alive(on_each_path):
+    x = "DeviceArray float32[2, 3]"
+    foreign = "lookalikes.Tensor unread[{0}], lookalikes.CuPyArray float32[{0}, 1]"
+    assert on_each_path(report_launches).value == [
+        *(f"int {n}, {foreign.format(n)}, {x}, int 0" for n in (8, 7, 7, 6)),
+        "float 1.5, Pointer, None, DeviceArray float32[1, 3], numpy.int32 2",
+        f"float 2.5, {x}, {x}, {x}, int 3",
+        f"float 3.5, {x}, {x}, {x}, int 4",
+        "list [1, 2]",
+    ]
 
 
 def _saxpy(**stream_options):
@@ -315,6 +507,7 @@ def launch_with_equal_values():
         "grid": [1.0, True, ll.Block(1)],
         "block": [(1.0, 1), (1, True)],
         "shared_mem_bytes": [False, 0.0],
+        "cooperative": [0.0],
     }
     for name, values in wrong.items():
         for value in values:
@@ -327,14 +520,64 @@ def test_a_remembered_configuration_does_not_excuse_an_equal_value(on_each_path)
     assert [each.grid[0] for each in launches] == [1, 1, 1, 2, 2]
 
 
+def launch_by_every_keyword():
+    ctx = ll.Context()
+    kernel, stream = ctx.compile("__global__ void k(int) {}").kernel("k"), ctx.stream()
+    usual = {"grid": 4, "block": 32}
+    changes = [{}, {"grid": (2, 2)}, {"block": 4}, {"shared_mem_bytes": 64}, {"cluster": 2}]
+    changes += [{"cooperative": True}, {"stream": stream}, {"attributes": [Priority(-1)]}]
+    changes += [{"grid": 16, "cluster": 16, "non_portable_cluster": True}, {"grid": ll.Grid(3)}]
+    for change in changes * 2:
+        fields = {name: each for name, each in (usual | change).items() if name != "stream"}
+        for _ in range(2):
+            ll.launch(kernel, 7, **usual | change)
+            kernel.launch(ll.LaunchParams(**fields), change.get("stream"), 7)
+    for wrong in ({"grid": 16, "cluster": 16}, {"stream": 5}):
+        with pytest.raises(ll.LaunchConfigError):
+            ll.launch(kernel, 7, **usual | wrong)
+    for wrong in (usual | {"blocks": 1}, {"grid": 4}, {}):
+        with pytest.raises(TypeError, match="block"):
+            ll.launch(kernel, 7, **wrong)
+    kernel.close()
+    with pytest.raises(ll.ClosedError):
+        ll.launch(kernel, 7, **usual)
+    assert pickle.loads(pickle.dumps(ll.launch)) is ll.launch
+    assert ll.launch.__doc__.startswith("Launch `kernel`")
+
+
+def test_launch_does_what_the_same_params_do(on_each_path):
+    launches = on_each_path(launch_by_every_keyword).launches
+    assert len(launches) == 80
+    assert launches[0::2] == launches[1::2]
+
+
+def _new_stream():
+    with ll.Context().current():
+        return int(call(load_driver().cuStreamCreate, 1))
+
+
 def references_gained():
     ctx, stream, run = _saxpy()
     x, tensor, array = ctx.empty(64, "f4"), lookalikes.Tensor(X), lookalikes.CuPyArray(X)
     scale, handle = np.float32(2), stream._handle
     watched = [x, x._view.owner, tensor, array, array.data, scale, handle, run, run._kernel._handle]
 
+    source = "struct S { const float* x; float2 v; }; __global__ void k(S s) { s.v.x = *s.x; }"
+    theirs = types.SimpleNamespace(
+        __cuda_stream__=functools.partial(tuple, answer := (0, _new_stream()))
+    )
+    whole, lanes, grid = ctx.compile(source).kernel("k"), [scale, scale], (1, 1)
+    record, recent = np.zeros((), "u8,2f4")[()], RecentLaunches(2)
+    watched += [lanes, grid, record, record.dtype, x.shape, recent, stream, answer, theirs]
+
     def counts_after(rounds):
         for _ in range(rounds):
+            with hooks.listening(hooks.launched, recent):
+                for value in ({"x": tensor, "v": lanes}, {"x": x, "v": lanes}, record):
+                    ll.launch(whole, value, grid=grid, block=1, stream=stream)
+                ll.launch(whole, record, grid=1, block=1, stream=theirs)
+                run(scale, tensor, array, x, 0)
+                assert _outcome(whole.bind(PARAMS, stream), [{"x": tensor, "v": [scale, x]}])
             run(scale, tensor, array, x, 0)
             run._kernel.launch(PARAMS, stream, scale, x, x, x, 0)
             assert _outcome(run, (scale, x, tensor, array, 0.5))
@@ -346,4 +589,4 @@ def references_gained():
 
 
 def test_launches_and_refusals_leave_reference_counts_alone(on_each_path):
-    assert on_each_path(references_gained).value == [0] * 9
+    assert on_each_path(references_gained).value == [0] * 18

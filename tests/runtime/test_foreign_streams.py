@@ -1,5 +1,6 @@
 """Other libraries' streams and captures, by what reaches the stand-in driver."""
 
+import itertools
 import types
 import weakref
 
@@ -67,14 +68,53 @@ def test_a_stream_that_its_owner_destroyed_is_never_touched_again(on_each_path):
     )
     calls = result.calls_to("cuLaunchKernelEx", "cuEventRecord", "cuStreamWaitEvent")
     followed = [("LaunchKernelEx", theirs), ("EventRecord", theirs)]
-    assert [(each["call"][2:], each["stream"]) for each in calls[:8]] == [
+    assert [(each["call"][2:], each["stream"]) for each in calls[:9]] == [
         *followed * 2,
-        ("StreamWaitEvent", follower),
+        *[("StreamWaitEvent", follower)] * 2,  # For the export, and for the launch.
         ("EventRecord", follower),
         ("StreamWaitEvent", 0),
         ("LaunchKernelEx", 0),
     ]
     assert calls[1]["event"] == calls[3]["event"] == calls[4]["event"]
+
+
+def need_the_follower():
+    lookalikes.install()
+    ctx, kernel, x = saxpy_and_array()
+    theirs, array = Theirs(), lookalikes.CuPyArray(np.zeros(1 << 16, "f4"))
+    lookalikes.current.ptr, run = theirs.handle, kernel.bind(PARAMS, theirs)
+    run(1.0, None, None, None, 4)
+    needs = [ctx._state.release_finished, x.__dlpack__, run._stream.follower.close]
+    for need in needs:
+        for _ in range(2):
+            run(1.0, array, x, x, 4)
+        need()
+    return theirs.handle
+
+
+def test_the_follower_waits_for_the_last_launch_before_anything_relies_on_it(on_each_path):
+    result = on_each_path(need_the_follower, fail=BUSY)
+    names = ("LaunchKernelEx", "EventRecord", "StreamWaitEvent", "StreamQuery", "StreamSynchronize")
+    calls = result.calls_to(*(f"cu{name}" for name in names))
+    theirs = " ".join(each["call"][2:] for each in calls if each.get("stream") == result.value)
+    assert theirs == "LaunchKernelEx" + " LaunchKernelEx EventRecord" * 6
+    after_marks = [
+        (after["call"], after["event"] == mark["event"])
+        for mark, after in itertools.pairwise(calls)
+        if mark.get("stream") == result.value != after.get("stream")
+    ]
+    assert after_marks == [("cuStreamWaitEvent", True)] * 3
+
+
+def launch_where_no_mark_can_be_left():
+    _ctx, kernel, x = saxpy_and_array()
+    with pytest.raises(ll.DriverError, match="cuEventRecord failed"):
+        kernel.launch(PARAMS, Theirs(), 1.0, x, x, x, 4)
+
+
+def test_a_failure_to_follow_is_raised_and_the_launch_is_not_repeated(on_each_path):
+    result = on_each_path(launch_where_no_mark_can_be_left, fail={"cuEventRecord": 1})
+    assert len(result.launches) == 1
 
 
 def hand_our_stream_back():
@@ -112,14 +152,15 @@ def launch_into_their_capture():
     writer, theirs = ctx.stream(), Theirs()
     kernel.launch(PARAMS, writer, 1.0, x, x, x, 4)
     begin_capture(theirs.handle)
-    kernel.launch(PARAMS, theirs, 1.0, x, x, x, 4)
+    for _ in range(2):  # The second has nothing to wait for.
+        kernel.launch(PARAMS, theirs, 1.0, x, x, x, 4)
     return writer.handle
 
 
 def test_the_host_waits_for_a_writer_that_another_librarys_capture_cannot(standin):
     result = standin.call(launch_into_their_capture, fail=BUSY)
     assert result.calls_to("cuStreamWaitEvent", "cuEventRecord") == []
-    *_, wait, launch = result.calls_to("cuStreamSynchronize", "cuLaunchKernelEx")
+    *_, wait, launch, _ = result.calls_to("cuStreamSynchronize", "cuLaunchKernelEx")
     assert (wait["stream"], launch["call"]) == (result.value, "cuLaunchKernelEx")
 
 

@@ -53,6 +53,22 @@ def test_a_cuda_core_stream_may_be_closed_with_our_work_on_it(cuda_context, fill
     assert copied(x, consumer) == {5}
 
 
+def test_each_launch_on_a_cuda_core_stream_is_waited_for(cuda_context, fill, copied):
+    core, torch = pytest.importorskip("cuda.core"), pytest.importorskip("torch")
+    device = core.Device(cuda_context.device.index)
+    device.set_current()
+    theirs, consumer = device.create_stream(), cuda_context.stream(non_blocking=True)
+    x, run = cuda_context.zeros(N, "f4"), fill.bind(PARAMS, theirs)
+    shared = torch.from_dlpack(x).clone()
+    for value in (1, 2):
+        run(x, 0.0, N, 0)
+        run(x, value, N, SLOW_MS)
+        assert copied(x, consumer) == {value}
+    run(x, 0.0, N, 0)
+    run(x, 3.0, N, SLOW_MS)
+    assert set(shared.copy_(torch.from_dlpack(x)).tolist()) == {3}
+
+
 def test_our_stream_may_be_closed_after_torch_has_handed_it_back(cuda_context, fill, copied):
     torch = pytest.importorskip("torch")
     x = torch.zeros(N, device="cuda")

@@ -165,12 +165,10 @@ bool has_shape(PyObject *value, const Array *array, PyObject *shape) {
     return same;
 }
 
-bool note_written(PyObject *value, const Array *array) {
-    if (!array->exchange) return true;
-    PyObject *bump = PyTuple_GetItem(array->library, BUMP_VERSIONS);
-    PyObject *tensors = PyTuple_Pack(1, value);
-    bool noted = tensors && was(PyObject_CallFunctionObjArgs(bump, tensors, NULL), Py_None);
-    Py_XDECREF(tensors);
+bool note_written(PyObject *library, PyObject *const *tensors, int count) {
+    PyObject *bump = PyTuple_GetItem(library, BUMP_VERSIONS), *tuple = tuple_of(tensors, count);
+    bool noted = tuple && succeeded(PyObject_CallFunctionObjArgs(bump, tuple, NULL));
+    Py_XDECREF(tuple);
     return noted;
 }
 

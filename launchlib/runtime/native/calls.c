@@ -14,10 +14,8 @@ typedef struct {
 
 static PyObject *call_with_vector(PyObject *function, PyObject *const *items, Py_ssize_t count,
                                   PyObject *names) {
-    PyObject *arguments = PyTuple_New(count), *keywords = arguments ? PyDict_New() : NULL;
+    PyObject *arguments = tuple_of(items, count), *keywords = arguments ? PyDict_New() : NULL;
     bool ready = keywords != NULL;
-    for (Py_ssize_t i = 0; ready && i < count; i++)
-        PyTuple_SetItem(arguments, i, Py_NewRef(items[i]));
     for (Py_ssize_t i = 0; ready && names && i < Py_SIZE(names); i++)
         ready = PyDict_SetItem(keywords, PyTuple_GetItem(names, i), items[count + i]) == 0;
     PyObject *result = ready ? PyObject_Call(function, arguments, keywords) : NULL;
@@ -68,8 +66,10 @@ PyType_Spec bound_spec = {"launchlib.runtime._native.Bound", sizeof(Bound), 0,
 
 /* The keywords of `launch()`, but for `attributes`. Those before STREAM are a plan's key. */
 enum { GRID, BLOCK, SHARED_BYTES, CLUSTER, NON_PORTABLE, COOPERATIVE, STREAM, KEYWORD_COUNT };
+enum { KEY_LENGTH = STREAM };
 static const char *const keyword_texts[KEYWORD_COUNT] = {
-    "grid", "block", "shared_mem_bytes", "cluster", "non_portable_cluster", "cooperative", "stream"};
+    "grid", "block", "shared_mem_bytes", "cluster", "non_portable_cluster", "cooperative",
+    "stream"};
 static PyObject *keywords[KEYWORD_COUNT], *launch_in_python, *zero;
 
 /* Equal keys must mean the same, and `(4.0, True)` equals `(4, 1)`. */
@@ -80,9 +80,38 @@ static bool is_plain_shape(PyObject *shape) {
     return true;
 }
 
+static PyObject *look_up_plan(PyObject *plans, PyObject *const *given) {
+    if (!plans || !is_plain_shape(given[GRID]) || !is_plain_shape(given[BLOCK]) ||
+        !PyLong_CheckExact(given[SHARED_BYTES]) ||
+        (given[CLUSTER] != Py_None && !is_plain_shape(given[CLUSTER])) ||
+        !PyBool_Check(given[NON_PORTABLE]) || !PyBool_Check(given[COOPERATIVE]))
+        return NULL;
+    PyObject *key = tuple_of(given, KEY_LENGTH);
+    PyObject *plan = key ? Py_XNewRef(PyDict_GetItemWithError(plans, key)) : NULL;
+    Py_XDECREF(key);
+    return plan;
+}
+
+/* Hashing a key takes longer than all the checks, so the last one is kept, with its plan. */
+static PyObject *plan_for(PyObject *kernel, PyObject *const *given) {
+    PyObject *last = get(kernel, KERNEL_LAST_LAUNCH), *items[KEY_LENGTH + 1];
+    if (!last) return NULL;
+    bool same = last != Py_None;
+    for (int i = 0; same && i < KEY_LENGTH; i++) same = PyTuple_GetItem(last, i) == given[i];
+    if (same) return Py_XNewRef(PyTuple_GetItem(last, KEY_LENGTH));
+    PyObject *plan = items[KEY_LENGTH] = look_up_plan(get(kernel, KERNEL_PLANS), given);
+    memcpy(items, given, KEY_LENGTH * sizeof *given);
+    if (plan && (last = tuple_of(items, KEY_LENGTH + 1))) {
+        set(kernel, KERNEL_LAST_LAUNCH, last);
+        Py_DECREF(last);
+        return plan;
+    }
+    Py_XDECREF(plan);
+    return NULL;
+}
+
 static Outcome attempt_launch(PyObject *const *items, Py_ssize_t count, PyObject *names) {
-    PyObject *plans = count && names ? get(items[0], KERNEL_PLANS) : NULL;
-    if (!plans) return DECLINED;
+    if (!count || !names) return DECLINED;
     PyObject *given[KEYWORD_COUNT] = {NULL, NULL, zero, Py_None, Py_False, Py_False, Py_None};
     for (Py_ssize_t i = 0; i < Py_SIZE(names); i++) {
         PyObject *name = PyTuple_GetItem(names, i);
@@ -91,15 +120,7 @@ static Outcome attempt_launch(PyObject *const *items, Py_ssize_t count, PyObject
         if (which == KEYWORD_COUNT) return DECLINED;
         given[which] = items[count + i];
     }
-    if (!is_plain_shape(given[GRID]) || !is_plain_shape(given[BLOCK]) ||
-        !PyLong_CheckExact(given[SHARED_BYTES]) ||
-        (given[CLUSTER] != Py_None && !is_plain_shape(given[CLUSTER])) ||
-        !PyBool_Check(given[NON_PORTABLE]) || !PyBool_Check(given[COOPERATIVE]))
-        return DECLINED;
-    PyObject *key = PyTuple_Pack(STREAM, given[GRID], given[BLOCK], given[SHARED_BYTES],
-                                 given[CLUSTER], given[NON_PORTABLE], given[COOPERATIVE]);
-    PyObject *plan = key ? Py_XNewRef(PyDict_GetItemWithError(plans, key)) : NULL;
-    Py_XDECREF(key);
+    PyObject *plan = plan_for(items[0], given);
     if (!plan) return decline();
     Outcome outcome = attempt_plan(items[0], plan, given[STREAM], items + 1, count - 1);
     Py_DECREF(plan);

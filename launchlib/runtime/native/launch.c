@@ -71,10 +71,11 @@ static void call_driver(const FastPath *self, Call *call, uintptr_t stream) {
 }
 
 /* With CUDA_LAUNCH_BLOCKING=1, the launch that faults is the call that says so. */
-static void raise_driver_error(const Call *call, PyObject *note) {
+static void raise_driver_error(const Call *call, const Note *note) {
     PyObject *error = PyObject_CallFunction(driver_error, "si", call->last_call, call->status);
     PyObject *sticky = error ? PyObject_GetAttrString(error, "sticky") : NULL;
-    if (sticky && (!note || !(call->launched || sticky == Py_True) || tell_listeners(note)))
+    bool is_told = note->count && (call->launched || sticky == Py_True);
+    if (sticky && (!is_told || tell_listeners(note)))
         PyErr_SetObject((PyObject *)Py_TYPE(error), error);
     Py_XDECREF(sticky);
     Py_XDECREF(error);
@@ -109,12 +110,11 @@ static bool keep_alive(const Frame *frame, PyObject *stream) {
         set(held, HELD_COUNTDOWN, PyTuple_GetItem(numbers, left));
         return true;
     }
-    PyObject *arrays = PyErr_Occurred() ? NULL : PyTuple_New(frame->foreign_count);
-    if (!arrays) return false;
-    for (int i = 0; i < frame->foreign_count; i++)
-        PyTuple_SetItem(arrays, i, Py_NewRef(frame->foreign[i].value));
-    bool done = succeeded(PyObject_CallFunctionObjArgs(hold, stream, arrays, NULL));
-    Py_DECREF(arrays);
+    PyObject *values[MOST_ARGUMENTS];
+    for (int i = 0; i < frame->foreign_count; i++) values[i] = frame->foreign[i].value;
+    PyObject *arrays = PyErr_Occurred() ? NULL : tuple_of(values, frame->foreign_count);
+    bool done = arrays && succeeded(PyObject_CallFunctionObjArgs(hold, stream, arrays, NULL));
+    Py_XDECREF(arrays);
     return done;
 }
 
@@ -129,11 +129,14 @@ static bool note_uses(const Frame *frame, PyObject *stream, PyObject *writer) {
 }
 
 static bool note_writes(const Frame *frame) {
-    for (int i = 0; i < frame->foreign_count; i++)
-        if (frame->foreign[i].rule->writes &&
-            !note_written(frame->foreign[i].value, &frame->foreign[i].reading))
-            return false;
-    return true;
+    PyObject *tensors[MOST_ARGUMENTS], *torch = NULL;
+    int count = 0;
+    for (int i = 0; i < frame->foreign_count; i++) {
+        if (!frame->foreign[i].rule->writes || !frame->foreign[i].reading.exchange) continue;
+        tensors[count++] = frame->foreign[i].value;
+        torch = frame->foreign[i].reading.library;
+    }
+    return !count || note_written(torch, tensors, count);
 }
 
 static bool leaves_anything(const Frame *frame) {
@@ -163,7 +166,7 @@ static Outcome attempt(FastPath *self, PyObject *stream, PyObject *const *argume
                        Py_ssize_t count) {
     /* Ours that takes its place once the launch is made: itself, unless it is transient. */
     PyObject *follower = get(stream, TRANSIENT_FOLLOWER), *lasting = follower ? follower : stream;
-    PyObject *writer = get(lasting, STREAM_HANDLE), *note = NULL;
+    PyObject *writer = get(lasting, STREAM_HANDLE);
     Frame frame;
     frame.queue = follower ? get(stream, TRANSIENT_HANDLE) : writer;
     uint64_t queue_value;
@@ -184,13 +187,11 @@ static Outcome attempt(FastPath *self, PyObject *stream, PyObject *const *argume
 
     Call call;
     uint64_t bytes[MOST_BYTES / sizeof(uint64_t)];
-    bool ready = !Py_SIZE(launch_listeners) || (note = begin_note(self->describe, (int)count));
-    for (int i = 0; ready && i < count; i++) {
-        Rule *rule = &self->parameters.parts[i];
-        call.values[i] = (char *)bytes + rule->offset;
-        ready = pack(rule, arguments[i], &frame, call.values[i]) &&
-                (!note || note_argument(note, i, rule, arguments[i], &frame));
-    }
+    Note note;
+    note.count = 0;
+    bool ready =
+        (!Py_SIZE(launch_listeners) || begin_note(&note, self->describe)) &&
+        pack_arguments(&self->parameters, arguments, &frame, &note, (char *)bytes, call.values);
     call.mark = 0;
     if (ready && follower)
         ready = is_open(stream, frame.queue_value) &&
@@ -202,13 +203,13 @@ static Outcome attempt(FastPath *self, PyObject *stream, PyObject *const *argume
     if (!ready)
         outcome = decline();
     else if (call.status)
-        raise_driver_error(&call, note);
+        raise_driver_error(&call, &note);
     else if ((call.captured || note_uses(&frame, lasting, writer)) && note_writes(&frame) &&
-             (!note || tell_listeners(note)))
+             (!note.count || tell_listeners(&note)))
         outcome = LAUNCHED;
     while (frame.own_count) Py_DECREF(frame.own[--frame.own_count].memory);
     while (frame.foreign_count) Py_DECREF(frame.foreign[--frame.foreign_count].value);
-    Py_XDECREF(note);
+    drop_note(&note);
     Py_DECREF(writer);
     Py_DECREF(frame.queue);
     return outcome;

@@ -19,8 +19,9 @@ static PyModuleDef definition = {PyModuleDef_HEAD_INIT, "_native", NULL, -1, fun
 PyMODINIT_FUNC PyInit__native(void) {
     PyObject *module = PyModule_Create(&definition), *bound_type = NULL;
     if (!module || !(fast_path_type = (PyTypeObject *)PyType_FromSpec(&fast_path_spec)) ||
+        !(ring_type = (PyTypeObject *)PyType_FromSpec(&ring_spec)) ||
         !(bound_type = PyType_FromSpec(&bound_spec)) || PyModule_AddType(module, fast_path_type) ||
-        PyModule_AddType(module, (PyTypeObject *)bound_type))
+        PyModule_AddType(module, ring_type) || PyModule_AddType(module, (PyTypeObject *)bound_type))
         Py_CLEAR(module);
     Py_XDECREF(bound_type);
     return module;

@@ -23,6 +23,7 @@ typedef enum {
     HELD_COUNTDOWN,
     HELD_TOKEN,
     KERNEL_HANDLE,
+    KERNEL_LAST_LAUNCH,
     KERNEL_PLANS,
     KERNEL_STATE,
     MAP_ARRAY,
@@ -33,7 +34,7 @@ typedef enum {
     MEMORY_READY_ON,
     MEMORY_WRITER,
     PLAN_FAST_PATH,
-    RECENT_APPEND,
+    RECENT_KEPT,
     STREAM_BLOCKING,
     STREAM_HANDLE,
     STREAM_HELD,
@@ -87,6 +88,12 @@ static inline bool succeeded(PyObject *result) {
     return result != NULL;
 }
 
+static inline PyObject *tuple_of(PyObject *const *items, Py_ssize_t count) {
+    PyObject *tuple = PyTuple_New(count);
+    for (Py_ssize_t i = 0; tuple && i < count; i++) PyTuple_SetItem(tuple, i, Py_NewRef(items[i]));
+    return tuple;
+}
+
 /* Below, a `false` or a NULL may leave an exception set. */
 
 /* arrays.c: where another library's array is, if it is dense and on the wanted device. */
@@ -111,8 +118,8 @@ PyObject *configure_arrays(PyObject *module, PyObject *arguments);
 bool read_foreign(PyObject *value, int device, Array *array, Producer *producer);
 /* `array` is a fresh reading of `value`, or NULL. */
 bool has_shape(PyObject *value, const Array *array, PyObject *shape);
-/* Tell its library that a kernel may have changed `value`. */
-bool note_written(PyObject *value, const Array *array);
+/* Tell torch that a kernel may have changed these. `library` is that of their readings. */
+bool note_written(PyObject *library, PyObject *const *tensors, int count);
 /* Whether no library has made another stream current. */
 bool default_stream_is_current(PyObject *device);
 
@@ -149,11 +156,15 @@ typedef struct {
     struct { PyObject *value; Rule *rule; Array reading; } foreign[MOST_ARGUMENTS];
 } Frame;
 
+typedef struct Note Note;
+
 PyObject *configure_packing(PyObject *module, PyObject *arguments);
 /* Reads a tuple of rules into `whole`'s parts, which `clear_rule` frees even after a failure. */
 bool read_parts(Rule *whole, PyObject *rules);
 void clear_rule(Rule *rule);
-bool pack(Rule *rule, PyObject *value, Frame *frame, char *bytes);
+/* Packs each argument at its rule's offset in `bytes`, and points `values` at those places. */
+bool pack_arguments(const Rule *parameters, PyObject *const *arguments, Frame *frame, Note *note,
+                    char *bytes, void **values);
 /* What `function(value, extra)` returns, which is asked only if `memo` is of an unlike value.
  * `extra` may be NULL, and `array` is as for `has_shape`. */
 PyObject *recall(Memo *memo, PyObject *value, const Array *array, PyObject *function,
@@ -164,13 +175,30 @@ static inline bool is_still_held(const Rule *rule, PyObject *value, PyObject *he
 }
 
 /* notes.c: a launch as a `Note` of ../tracing.py, for the listeners. */
+enum { NOTE_FUNCTION, NOTE_CODE, NOTE_INSTRUCTION, NOTE_ARGUMENTS };
+
+struct Note {
+    int count; /* 0 if nobody listens. */
+    PyObject *items[NOTE_ARGUMENTS + MOST_ARGUMENTS];
+};
+
 extern PyObject *launch_listeners;
 
 PyObject *configure_notes(PyObject *module, PyObject *arguments);
-PyObject *begin_note(PyObject *describe, int count);
+bool begin_note(Note *note, PyObject *describe);
 /* Call right after packing `value`. */
-bool note_argument(PyObject *note, int index, Rule *rule, PyObject *value, const Frame *frame);
-bool tell_listeners(PyObject *note);
+bool note_argument(Note *note, Rule *rule, PyObject *value, const Frame *frame);
+bool tell_listeners(const Note *note);
+
+static inline void drop_note(Note *note) {
+    for (int i = 0; i < note->count; i++) Py_DECREF(note->items[i]);
+}
+
+/* ring.c */
+extern PyType_Spec ring_spec;
+extern PyTypeObject *ring_type;
+
+void keep_in_ring(PyObject *ring, PyObject *const *items, int count);
 
 /* launch.c */
 typedef enum { FAILED = -1, DECLINED, LAUNCHED } Outcome;

@@ -1,8 +1,6 @@
 /* Telling the listeners of a launch. Nothing is put into words here that can be later. */
 #include "native.h"
 
-enum { NOTE_FUNCTION, NOTE_CODE, NOTE_INSTRUCTION, NOTE_ARGUMENTS };
-
 PyObject *launch_listeners;
 static PyObject *our_files, *describe_argument;
 static PyObject *users_code; /* The last to have launched. */
@@ -30,42 +28,34 @@ static Py_ssize_t is_ours(PyObject *code) {
     return found;
 }
 
-/* The frame that `calling_line` would name. */
-static PyObject *calling_frame(void) {
+/* This takes a new reference, or NULL. */
+static bool add(Note *note, PyObject *item) {
+    if (item) note->items[note->count++] = item;
+    return item;
+}
+
+/* The place is the one that `calling_line` would name. */
+bool begin_note(Note *note, PyObject *describe) {
+    add(note, Py_NewRef(describe));
     PyObject *frame = Py_XNewRef((PyObject *)PyEval_GetFrame());
     while (frame && frame != Py_None) {
-        PyObject *code = (PyObject *)PyFrame_GetCode((PyFrameObject *)frame);
+        PyObject *code = (PyObject *)PyFrame_GetCode((PyFrameObject *)frame), *outer = NULL;
         Py_ssize_t ours = code == users_code ? 0 : is_ours(code);
-        if (!ours) {
+        if (ours > 0) {
+            outer = PyObject_GetAttr(frame, F_BACK);
+        } else if (!ours) {
+            add(note, Py_NewRef(code));
+            add(note, PyObject_GetAttr(frame, F_LASTI));
             PyObject *earlier = users_code;
             users_code = code;
-            Py_XDECREF(earlier);
-            return frame;
+            code = earlier;
         }
-        PyObject *outer = ours < 0 ? NULL : PyObject_GetAttr(frame, F_BACK);
-        Py_DECREF(code);
+        Py_XDECREF(code);
         Py_DECREF(frame);
         frame = outer;
     }
     Py_XDECREF(frame);
-    return NULL;
-}
-
-/* This takes a new reference, or NULL. */
-static bool put(PyObject *note, Py_ssize_t index, PyObject *item) {
-    return item && PyTuple_SetItem(note, index, item) == 0;
-}
-
-PyObject *begin_note(PyObject *describe, int count) {
-    PyObject *frame = calling_frame(), *note = frame ? PyTuple_New(NOTE_ARGUMENTS + count) : NULL;
-    /* Python code runs while it is part empty, and must not find it. Nor is it in any cycle. */
-    if (note) PyObject_GC_UnTrack(note);
-    if (note && !(put(note, NOTE_FUNCTION, Py_NewRef(describe)) &&
-                  put(note, NOTE_CODE, (PyObject *)PyFrame_GetCode((PyFrameObject *)frame)) &&
-                  put(note, NOTE_INSTRUCTION, PyObject_GetAttr(frame, F_LASTI))))
-        Py_CLEAR(note);
-    Py_XDECREF(frame);
-    return note;
+    return note->count == NOTE_ARGUMENTS;
 }
 
 /* Numbers are kept. Anything else may change, or hold memory, so its description is. */
@@ -79,26 +69,32 @@ static PyObject *to_keep(Rule *rule, PyObject *value, const Frame *frame) {
     return recall(&rule->description, value, array, describe_argument, NULL);
 }
 
-bool note_argument(PyObject *note, int index, Rule *rule, PyObject *value, const Frame *frame) {
-    return put(note, NOTE_ARGUMENTS + index, to_keep(rule, value, frame));
+bool note_argument(Note *note, Rule *rule, PyObject *value, const Frame *frame) {
+    return add(note, to_keep(rule, value, frame));
 }
 
-static bool tell(PyObject *listener, PyObject *note) {
-    PyObject *append = get(listener, RECENT_APPEND);
-    if (append) return succeeded(PyObject_CallFunctionObjArgs(append, note, NULL));
-    PyObject *rest = PyTuple_GetSlice(note, NOTE_CODE, Py_SIZE(note));
-    PyObject *record = rest ? PyObject_Call(PyTuple_GetItem(note, NOTE_FUNCTION), rest, NULL) : NULL;
-    Py_XDECREF(rest);
+static bool tell(PyObject *listener, const Note *note) {
+    PyObject *kept = get(listener, RECENT_KEPT);
+    if (kept && Py_TYPE(kept) == ring_type) {
+        keep_in_ring(kept, note->items, note->count);
+        return true;
+    }
+    PyObject *rest = tuple_of(note->items + NOTE_CODE, note->count - NOTE_CODE);
+    PyObject *record = rest ? PyObject_Call(note->items[NOTE_FUNCTION], rest, NULL) : NULL;
     bool told = record && succeeded(PyObject_CallFunctionObjArgs(listener, record, NULL));
     Py_XDECREF(record);
+    Py_XDECREF(rest);
     return told;
 }
 
-bool tell_listeners(PyObject *note) {
-    PyObject *listeners = PyList_AsTuple(launch_listeners); /* One may leave meanwhile. */
-    bool told = listeners != NULL;
-    for (Py_ssize_t i = 0; told && i < Py_SIZE(listeners); i++)
-        told = tell(PyTuple_GetItem(listeners, i), note);
-    Py_XDECREF(listeners);
+/* One may leave meanwhile, so what is told is a copy of the list, or its only item. */
+bool tell_listeners(const Note *note) {
+    bool is_one = Py_SIZE(launch_listeners) == 1;
+    PyObject *held = is_one ? Py_NewRef(PyList_GetItem(launch_listeners, 0))
+                            : PyList_AsTuple(launch_listeners);
+    bool told = held && (!is_one || tell(held, note));
+    for (Py_ssize_t i = 0; told && !is_one && i < Py_SIZE(held); i++)
+        told = tell(PyTuple_GetItem(held, i), note);
+    Py_XDECREF(held);
     return told;
 }

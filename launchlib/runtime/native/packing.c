@@ -3,6 +3,8 @@
 
 #include <math.h>
 
+#define INLINE static inline Py_ALWAYS_INLINE
+
 static PyObject *is_plain_data, *ndarray_type, *record_type;
 static PyObject *DTYPE, *KERNEL_ARG, *SHAPE;
 
@@ -87,7 +89,7 @@ static inline void put_integer(char *bytes, uint64_t integer, int size) {
         memcpy(bytes, &integer, size == 2 ? 2 : 1);
 }
 
-static bool pack_buffer(const Rule *rule, PyObject *value, char *bytes) {
+Py_NO_INLINE static bool pack_buffer(const Rule *rule, PyObject *value, char *bytes) {
     Py_buffer buffer;
     if (PyObject_GetBuffer(value, &buffer, PyBUF_SIMPLE)) return false;
     bool fits = buffer.len == rule->size;
@@ -96,7 +98,7 @@ static bool pack_buffer(const Rule *rule, PyObject *value, char *bytes) {
     return fits;
 }
 
-static inline bool pack_number(const Rule *rule, PyObject *value, char *bytes) {
+INLINE bool pack_number(const Rule *rule, PyObject *value, char *bytes) {
     if (rule->passing == INTEGER && (PyLong_CheckExact(value) || PyBool_Check(value))) {
         int overflow;
         long long whole = PyLong_AsLongLongAndOverflow(value, &overflow);
@@ -118,7 +120,7 @@ static inline bool pack_number(const Rule *rule, PyObject *value, char *bytes) {
 }
 
 /* Small integers are shared, so two ordinals are equal if they are one object. */
-static inline bool use_own(const Rule *rule, PyObject *view, Frame *frame) {
+INLINE bool use_own(const Rule *rule, PyObject *view, Frame *frame) {
     PyObject *memory = get(view, VIEW_OWNER), *ready_on = get(memory, MEMORY_READY_ON);
     PyObject *allocation = get(memory, MEMORY_HANDLE);
     if ((ready_on != frame->queue && ready_on != Py_None) || !get(allocation, HANDLE_USED) ||
@@ -131,7 +133,7 @@ static inline bool use_own(const Rule *rule, PyObject *view, Frame *frame) {
 }
 
 /* NULL unless the launch comes after the producer's work without a wait being added. */
-static const Array *use_foreign(Rule *rule, PyObject *value, Frame *frame) {
+Py_NO_INLINE static const Array *use_foreign(Rule *rule, PyObject *value, Frame *frame) {
     if (frame->foreign_count == MOST_ARGUMENTS) return NULL;
     Array *array = &frame->foreign[frame->foreign_count].reading;
     *array = is_still_held(rule, value, frame->held) ? rule->last_reading : (Array){0};
@@ -144,7 +146,7 @@ static const Array *use_foreign(Rule *rule, PyObject *value, Frame *frame) {
     return array;
 }
 
-static inline bool pack_pointer(Rule *rule, PyObject *value, Frame *frame, char *bytes) {
+INLINE bool pack_pointer(Rule *rule, PyObject *value, Frame *frame, char *bytes) {
     uint64_t address = 0;
     PyObject *view = get(value, ARRAY_VIEW), *dtype = rule->usual_dtype;
     if (view) {
@@ -179,6 +181,8 @@ static bool pack_tensor_map(Rule *rule, PyObject *map, Frame *frame, char *bytes
     return pack_buffer(rule, get(map, MAP_DATA), bytes);
 }
 
+INLINE bool pack(Rule *rule, PyObject *value, Frame *frame, char *bytes);
+
 /* This takes a borrowed reference, or NULL. Another thread may change a list or a dict. */
 static bool pack_part(Rule *rule, PyObject *value, Frame *frame, char *bytes) {
     if (!value) return false;
@@ -210,7 +214,7 @@ static bool pack_dict(const Rule *rule, PyObject *dict, Frame *frame, char *byte
     return packed;
 }
 
-static bool pack_whole(Rule *rule, PyObject *value, Frame *frame, char *bytes) {
+Py_NO_INLINE static bool pack_whole(Rule *rule, PyObject *value, Frame *frame, char *bytes) {
     if (PyDict_CheckExact(value))
         return rule->passing == STRUCT && pack_dict(rule, value, frame, bytes);
     if (PyTuple_CheckExact(value) || PyList_CheckExact(value))
@@ -223,8 +227,19 @@ static bool pack_whole(Rule *rule, PyObject *value, Frame *frame, char *bytes) {
            pack_buffer(rule, value, bytes);
 }
 
-bool pack(Rule *rule, PyObject *value, Frame *frame, char *bytes) {
+INLINE bool pack(Rule *rule, PyObject *value, Frame *frame, char *bytes) {
     if (rule->passing == POINTER) return pack_pointer(rule, value, frame, bytes);
     if (rule->passing < ROW) return pack_number(rule, value, bytes);
     return pack_whole(rule, value, frame, bytes);
+}
+
+bool pack_arguments(const Rule *parameters, PyObject *const *arguments, Frame *frame, Note *note,
+                    char *bytes, void **values) {
+    for (int i = 0; i < parameters->part_count; i++) {
+        Rule *rule = &parameters->parts[i];
+        if (!pack(rule, arguments[i], frame, values[i] = bytes + rule->offset) ||
+            (note->count && !note_argument(note, rule, arguments[i], frame)))
+            return false;
+    }
+    return true;
 }
