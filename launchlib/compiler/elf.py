@@ -187,7 +187,8 @@ class Elf:
             # Until it is linked, a shared variable's value is its alignment.
             if section and (section.kind not in _TAKES_NO_ROOM or section.name == ".nv.global"):
                 require(value + size <= section.size, f"symbol {name}")
-            if section and info & 0xF == _SECTION_SYMBOL:
+            # ptxas names the symbol of `.nv.constant2.k` by its use: `.nv.constant.optimizer.k`.
+            if section and info & 0xF == _SECTION_SYMBOL and not name.startswith(".nv.constant."):
                 require(name in ("", section.name), f"symbol {name}")
             yield Symbol(name, info & 0xF, other, section, info >> 4, size)
 

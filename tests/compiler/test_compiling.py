@@ -161,3 +161,18 @@ def test_a_device_newer_than_the_compiler(ctx):
     assert (target.virtual, target.capability) == (True, max(nvrtc.supported_architectures()))
     with pytest.raises(ll.FeatureNotSupportedError, match="Install a newer NVRTC"):
         ll.Context.dry_run(future).compile(SAXPY)
+
+
+def test_a_kernel_with_a_jump_table_is_not_taken_for_damaged():
+    source = """
+    __global__ void k(int* x, int n) {
+        switch (n) {
+        case 1: x[1]++; break;
+        case 2: x[5] *= 3; break;
+        case 3: x[9] ^= x[2]; break;
+        case 4: __syncthreads(); break;
+        case 5: atomicAdd(x, 2);
+        }
+    }"""
+    with ll.Context.dry_run("h100") as ctx:
+        assert str(ctx.compile(source).kernel("k").signature) == "k(int*, int)"
