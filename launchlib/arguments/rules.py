@@ -101,14 +101,14 @@ def _rule(ctype: CType, awaited: list[LazyLayout]) -> Rule | None:
             Passing.STRUCT,
             ctype.size,
             writes=True,  # A tensor map's array.
-            parts=_member_rules(layout, awaited) if layout else (),
+            parts=_member_rules(layout, ctype.size, awaited) if layout else (),
             ctype=ctype,
             takes_tensor_map=ctype.size == TENSOR_MAP_SIZE and is_aligned_as_tensor_map(ctype),
         )
     return _number_rule(ctype) if ctype.kind in (Kind.NUMBER, Kind.ENUM) else None
 
 
-def _member_rules(layout: Layout, awaited: list[LazyLayout]) -> tuple[Rule, ...]:
+def _member_rules(layout: Layout, size: int, awaited: list[LazyLayout]) -> tuple[Rule, ...]:
     """Empty unless a dict has exactly one key for each member, and each has bytes of its own."""
     if not _is_all_named(layout):
         return ()
@@ -128,7 +128,7 @@ def _member_rules(layout: Layout, awaited: list[LazyLayout]) -> tuple[Rule, ...]
             rule = Rule(Passing.ROW, rule.size * length, parts=(rule,))
         rules[member.name] = rule._replace(name=sys.intern(member.name), offset=member.offset)
         end = member.offset + rule.size
-    return tuple(rules.values())
+    return tuple(rules.values()) if end <= size else ()
 
 
 def _is_all_named(layout: Layout) -> bool:
