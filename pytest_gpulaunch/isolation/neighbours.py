@@ -100,17 +100,22 @@ def surround(
     compat.replace_hook(implementation, wrapper if _wraps(implementation) else plain)
 
 
-def skip_protocol_wrappers(config: pytest.Config, skipping: Callable[[], bool]) -> None:
+def skip_protocol_wrappers(
+    config: pytest.Config, skipping: Callable[[pytest.Item | None], bool]
+) -> None:
     """For tests that run in a child, which they would time, trace or record a second time."""
 
     def nothing() -> Generator[None, object, object]:
         return (yield)
 
-    def unless_skipping(function: Callable[..., object]) -> Callable[..., object]:
-        return lambda *args: nothing() if skipping() else function(*args)
+    def unless_skipping(hook: HookImpl) -> Callable[..., object]:
+        function, at = hook.function, {name: n for n, name in enumerate(hook.argnames)}.get("item")
+        return lambda *args: (
+            nothing() if skipping(None if at is None else args[at]) else function(*args)
+        )
 
     for each in filter(_wraps, implementations(config, "pytest_runtest_protocol")):
-        compat.replace_hook(each, unless_skipping(each.function))
+        compat.replace_hook(each, unless_skipping(each))
 
 
 def _wraps(implementation: HookImpl) -> bool:

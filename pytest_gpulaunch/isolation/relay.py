@@ -91,7 +91,9 @@ class Relay:
             why = f"the GPU faulted during collection, before any test. {describe_fault(fault)}"
             self._stopper.stop(session, why)
             raise session.Failed(session.shouldfail)
-        neighbours.skip_protocol_wrappers(self._config, lambda: self._relaying)
+        neighbours.skip_protocol_wrappers(
+            self._config, lambda item: self._relaying or bool(item and _variables_of(item))
+        )
         patience = _PATIENCE_SECONDS
         try:
             result = yield

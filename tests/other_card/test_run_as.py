@@ -188,6 +188,22 @@ def test_each_card_imports_the_suite_for_itself_and_recovers_as_itself(suite, wo
         assert notes[notes.index("ran NVIDIA L4") - 1] == "released NVIDIA T4"
 
 
+def test_another_plugin_wraps_each_test_once(suite):
+    suite.pytester.makepyfile(
+        timing="""
+        import kit, pytest
+
+        @pytest.hookimpl(wrapper=True)
+        def pytest_runtest_protocol(item):
+            kit.note(item.name)
+            return (yield)
+        """
+    )
+    suite.tests("def test_it(gpu_info): pass")
+    suite.run("--gpu-as=t4,l4", plugins=["timing"])
+    assert suite.notes() == [(0, "test_it[t4]"), (1, "test_it[l4]")]
+
+
 def test_every_visible_gpu_must_be_able_to_stand_in(suite):
     suite.tests("def test_it(gpu_info): pass")
     result = suite.run("--gpu-as=l4", "-n2", plugins=["xdist"], devices=["h100", "t4"])
