@@ -195,7 +195,7 @@ def test_another_plugin_wraps_each_test_once(suite):
 
         @pytest.hookimpl(wrapper=True)
         def pytest_runtest_protocol(item):
-            kit.note(item.name)
+            kit.note(item.nodeid.partition("::")[2])
             return (yield)
         """
     )
