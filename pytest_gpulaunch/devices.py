@@ -42,7 +42,7 @@ class Machine:
     """The xdist workers that have this device."""
     run_as: str | None = None
     """The name of the card that a real machine is shown as."""
-    stand_in: DeviceInfo | None = None
+    real_gpu: DeviceInfo | None = None
     """The real GPU behind `device`, in that case."""
 
     @property
@@ -167,7 +167,7 @@ def _standing_in(machine: Machine, profiled: Machine) -> Machine:
     system = replace(
         machine.system, devices=tuple(as_card(g, card) for g in machine.system.devices)
     )
-    return replace(named, system=system, device=as_card(gpu, card), stand_in=gpu)
+    return replace(named, system=system, device=as_card(gpu, card), real_gpu=gpu)
 
 
 def probe_while_importing(modules: Iterable[str]) -> System:

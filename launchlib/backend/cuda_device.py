@@ -19,7 +19,7 @@ from launchlib.backend.primary import PrimaryContext
 from launchlib.backend.protocol import Function
 from launchlib.backend.trial_load import refuse_if_it_crashes
 from launchlib.backend.waiting import wait_by_polling
-from launchlib.capability.stand_in import as_card
+from launchlib.capability.as_card import as_card
 from launchlib.compiler.image import Entry, Image
 from launchlib.compiler.stacks import kernels_that_may_recurse
 from launchlib.config.tensor_map import Tiling

@@ -6,8 +6,8 @@ import re
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 
+from launchlib.capability.as_card import run_as_words
 from launchlib.capability.report import Report, Result, read_report
-from launchlib.capability.stand_in import run_as_words
 from launchlib.capability.table import table
 from launchlib.capability.text import one_line, plural
 

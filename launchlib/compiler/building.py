@@ -10,8 +10,8 @@ from dataclasses import replace
 from pathlib import Path
 
 from launchlib.capability.architecture import Target
+from launchlib.capability.as_card import assembler_option
 from launchlib.capability.device import DeviceInfo
-from launchlib.capability.stand_in import assembler_option
 from launchlib.compiler import diagnosis, nvcc, nvrtc, reflection
 from launchlib.compiler.compilers import Compiler
 from launchlib.compiler.loading import read_file

@@ -2,10 +2,10 @@
 
 from launchlib.backend.started import started_devices
 from launchlib.capability.architecture import Target
+from launchlib.capability.as_card import as_card, run_as_words, why_cannot_stand_in
 from launchlib.capability.documents import Field
 from launchlib.capability.profile_format import system_from_data, system_to_data
 from launchlib.capability.profiles import BUILT_IN_NAMES, built_in_name
-from launchlib.capability.stand_in import as_card, run_as_words, why_cannot_stand_in
 
 __all__ = [
     "BUILT_IN_NAMES",

@@ -34,7 +34,7 @@ def start(
     shown = show_card(config, cards)
     use_cards(config, cards, current=cards[names.index(str(shown.profile))])
     if not (roles.is_worker(config) or roles.is_child(config)):
-        plugins.register(refusal := _Refusal(config, cards), "gpulaunch-stand-in-check")
+        plugins.register(refusal := _Refusal(config, cards), "gpulaunch-card-check")
         refusal.check()
     if len(cards) > 1:
         run_per_device(config, names)

@@ -59,7 +59,7 @@ class InTurn:
         finally:
             if nextitem and self._position(nextitem) != self._position(item):
                 compat.tear_down_fixtures(item.session)
-                self._shown.stand_in.release_memory()
+                self._shown.as_card.release_memory()
 
 
 class LeftOut:

@@ -7,8 +7,8 @@ from typing import Any
 
 import pytest
 
+from launchlib.harness.as_card import AsCard, needs_the_real_card
 from launchlib.harness.libraries import causes
-from launchlib.harness.stand_in import StandIn, needs_the_real_card
 from pytest_gpulaunch import compat, options
 from pytest_gpulaunch.devices import Machine, profiles_before_conftests, tested_machine
 from pytest_gpulaunch.gating.skipping import GATE, end_as_skipped
@@ -38,10 +38,10 @@ class ShownCard:
     def __init__(self, config: pytest.Config, card: Machine) -> None:
         assert card.device
         self.profile = card.profile
-        self.stand_in = StandIn()
+        self.as_card = AsCard()
         self._installed = contextlib.ExitStack()
         config.add_cleanup(self._installed.close)
-        self._installed.enter_context(self.stand_in.installed(card.device))
+        self._installed.enter_context(self.as_card.installed(card.device))
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_configure(self, config: pytest.Config) -> None:
@@ -51,7 +51,7 @@ class ShownCard:
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_collection(self, session: pytest.Session) -> None:
-        self.stand_in.show(tested_machine(session.config).device)
+        self.as_card.show(tested_machine(session.config).device)
 
     def pytest_collection_finish(self, session: pytest.Session) -> None:
         """The suite may have chosen another GPU as it was imported."""
@@ -60,7 +60,7 @@ class ShownCard:
     # This runs after skip marks have acted, and before any fixture.
     def pytest_runtest_setup(self, item: pytest.Item) -> None:
         if GATE in item.stash:
-            self.stand_in.limit_memory()
+            self.as_card.limit_memory()
             if reason := self._misfit():
                 raise compat.skip_at_test(reason)
 
@@ -79,12 +79,12 @@ class ShownCard:
         return (yield)
 
     def _misfit(self) -> str | None:
-        return self.stand_in.misfit and f"cannot show another card to {self.stand_in.misfit}"
+        return self.as_card.misfit and f"cannot show another card to {self.as_card.misfit}"
 
 
 def _why_not_here(config: pytest.Config, error: BaseException) -> str | None:
     machine = tested_machine(config)
-    gpu, card = machine.stand_in, machine.device
+    gpu, card = machine.real_gpu, machine.device
     if gpu and card and any(needs_the_real_card(each, gpu, card) for each in causes(error)):
         return f"needs a real {card.name}: it loads code that {gpu.name} cannot run"
     return None

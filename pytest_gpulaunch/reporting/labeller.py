@@ -27,7 +27,7 @@ def label_tests(config: pytest.Config, items: Iterable[pytest.Item]) -> None:
 
 
 def _label_for(gate: Gate) -> Label:
-    device = gate.machine.stand_in if gate.machine.profile else gate.machine.device
+    device = gate.machine.real_gpu if gate.machine.profile else gate.machine.device
     return Label(
         test="",
         requirements=tuple(map(str, gate.requirements)),

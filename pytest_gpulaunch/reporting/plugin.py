@@ -135,7 +135,7 @@ def _describe(machine: Machine) -> str:
     workers = f" for {', '.join(machine.workers)}" if machine.workers else ""
     if device is None or system is None:
         return machine.problem + workers
-    name = run_as_words(machine.stand_in.name, device.name) if machine.stand_in else device.name
+    name = run_as_words(machine.real_gpu.name, device.name) if machine.real_gpu else device.name
     line = (
         f"{name}, compute capability {device.compute_capability}, "
         f"{device.total_memory / 2**30:.1f} GiB, driver {device.driver_version or 'unknown'}"

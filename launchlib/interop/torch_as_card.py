@@ -12,15 +12,15 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
+from launchlib.interop.as_card import FOLDER_PREFIX, GpuAsCard, cache_name
 from launchlib.interop.patching import wrap, wrap_property
-from launchlib.interop.stand_in import FOLDER_PREFIX, StandInGpu, cache_name
 from launchlib.interop.torch_card import PROPERTY_NAMES, properties_of
 
 # The first builds machine code to load. The second must count random numbers as the C++ does.
 _TOLD_THE_TRUTH = (__name__, "torch.cuda._utils", "torch._prims.rng_prims")
 
 
-def adapt_torch(torch: Any, gpu: StandInGpu) -> None:
+def adapt_torch(torch: Any, gpu: GpuAsCard) -> None:
     if torch.version.cuda is None:
         return
     shown = functools.lru_cache(maxsize=1)(lambda device: vars(properties_of(device)))
@@ -38,7 +38,7 @@ def adapt_torch(torch: Any, gpu: StandInGpu) -> None:
     _scale_memory(torch, gpu)
 
 
-def _scale_memory(torch: Any, gpu: StandInGpu) -> None:
+def _scale_memory(torch: Any, gpu: GpuAsCard) -> None:
     cuda = torch.cuda
 
     def share(device: object) -> float:
@@ -77,14 +77,14 @@ def _scale_memory(torch: Any, gpu: StandInGpu) -> None:
     gpu.release_memory.append(cuda.empty_cache)
 
 
-def adapt_inductor(config: Any, gpu: StandInGpu) -> None:
+def adapt_inductor(config: Any, gpu: GpuAsCard) -> None:
     """Its own launcher would load the card's cubin, so it has to use Triton's."""
     card = gpu.card.device
     if card and card.compute_capability.major < 9:  # Any later one is this GPU's architecture.
         config.use_static_cuda_launcher = False
 
 
-def adapt_inductor_cache(cache_dir_utils: Any, gpu: StandInGpu) -> None:
+def adapt_inductor_cache(cache_dir_utils: Any, gpu: GpuAsCard) -> None:
     """Through the environment, as it compiles in other processes."""
     if card := gpu.card.device:
         folder = Path(cache_dir_utils.cache_dir())
@@ -93,7 +93,7 @@ def adapt_inductor_cache(cache_dir_utils: Any, gpu: StandInGpu) -> None:
         os.environ["TORCHINDUCTOR_CACHE_DIR"] = str(folder / cache_name(card))
 
 
-def adapt_extensions(cpp_extension: Any, gpu: StandInGpu) -> None:
+def adapt_extensions(cpp_extension: Any, gpu: GpuAsCard) -> None:
     """It builds for the card, with PTX that this GPU runs, in a folder named for the extension."""
 
     def build_folder(own: Callable[..., str], /, *args: object, **kwargs: object) -> str:

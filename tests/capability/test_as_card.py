@@ -6,8 +6,8 @@ from dataclasses import replace
 import pytest
 
 import launchlib as ll
+from launchlib.capability.as_card import as_card, why_cannot_stand_in
 from launchlib.capability.profiles import BUILT_IN_NAMES
-from launchlib.capability.stand_in import as_card, why_cannot_stand_in
 
 
 def device(name):

@@ -9,21 +9,21 @@ import os, re
 import launchlib as ll
 from launchlib.backend import describe
 from launchlib.compiler.cubin import read_cubin
-from launchlib.harness.stand_in import StandIn
+from launchlib.harness.as_card import AsCard
 
 describe.capability_of = lambda index: ll.ComputeCapability(9, 0)
-loaded, stand_in = [], StandIn()
+loaded, as_card = [], AsCard()
 
 def load_binary(name, cubin, *rest):
     loaded.append(str(read_cubin(cubin).target))
     return 1, 1, 32, 0, 1024
 
-with stand_in.installed(ll.profile("l4").devices[0]):
+with as_card.installed(ll.profile("l4").devices[0]):
     import torch, torch._inductor.config, torch.utils.cpp_extension, triton, triton.language as tl
     from torch._inductor.runtime.cache_dir_utils import cache_dir
     from triton.backends.nvidia import driver
 
-    assert stand_in.misfit is None, stand_in.misfit
+    assert as_card.misfit is None, as_card.misfit
     assert "nvidia-l4" in os.path.basename(cache_dir())
     assert "nvidia-l4" in torch.utils.cpp_extension._get_build_directory("name", False)
     assert torch._inductor.config.use_static_cuda_launcher is False

@@ -13,7 +13,7 @@ FOLDER_PREFIX = "gpulaunch-as-"
 
 
 @final
-class StandInGpu:
+class GpuAsCard:
     def __init__(self, capability_of: Callable[[int], ComputeCapability]) -> None:
         self.card = Card()
         self.limit_memory: list[Callable[[DeviceInfo], None]] = []

@@ -7,12 +7,12 @@ import functools
 from collections.abc import Callable
 from typing import Any
 
+from launchlib.capability.as_card import assembler_option
 from launchlib.capability.device import DeviceInfo
 from launchlib.capability.names import fold
-from launchlib.capability.stand_in import assembler_option
+from launchlib.interop.as_card import GpuAsCard
 from launchlib.interop.card import known_attributes
 from launchlib.interop.patching import require, wrap, wrap_property
-from launchlib.interop.stand_in import StandInGpu
 
 _PROPERTIES = {
     "major": "COMPUTE_CAPABILITY_MAJOR",
@@ -31,7 +31,7 @@ _INVALID_VALUE = 1
 _Own = Callable[..., Any]
 
 
-def adapt_cupy(cupy: Any, gpu: StandInGpu) -> None:
+def adapt_cupy(cupy: Any, gpu: GpuAsCard) -> None:
     cuda = cupy.cuda
     require(cuda.compiler, "_compile_with_cache_cuda")
 

@@ -16,19 +16,19 @@ from launchlib.capability.architecture import Target
 from launchlib.capability.device import DeviceInfo
 from launchlib.compiler.loading import NeedsTheRealCardError
 from launchlib.errors import OutOfMemoryError
-from launchlib.interop import torch_stand_in
-from launchlib.interop.cupy_stand_in import adapt_cupy
+from launchlib.interop import torch_as_card
+from launchlib.interop.as_card import GpuAsCard
+from launchlib.interop.cupy_as_card import adapt_cupy
 from launchlib.interop.patching import describe_misfit, when_imported
-from launchlib.interop.stand_in import StandInGpu
-from launchlib.interop.triton_stand_in import adapt_triton
+from launchlib.interop.triton_as_card import adapt_triton
 from launchlib.runtime import hooks
 
-_Adapter = Callable[[ModuleType, StandInGpu], None]
+_Adapter = Callable[[ModuleType, GpuAsCard], None]
 _ADAPTERS: dict[str, _Adapter] = {
-    "torch": torch_stand_in.adapt_torch,
-    "torch._inductor.config": torch_stand_in.adapt_inductor,
-    "torch._inductor.runtime.cache_dir_utils": torch_stand_in.adapt_inductor_cache,
-    "torch.utils.cpp_extension": torch_stand_in.adapt_extensions,
+    "torch": torch_as_card.adapt_torch,
+    "torch._inductor.config": torch_as_card.adapt_inductor,
+    "torch._inductor.runtime.cache_dir_utils": torch_as_card.adapt_inductor_cache,
+    "torch.utils.cpp_extension": torch_as_card.adapt_extensions,
     "triton": adapt_triton,
     "cupy": adapt_cupy,
 }
@@ -38,10 +38,10 @@ _UNLOADABLE = re.compile(
 
 
 @final
-class StandIn:
+class AsCard:
     def __init__(self) -> None:
         self.misfit: str | None = None
-        self._gpu = StandInGpu(describe.capability_of)
+        self._gpu = GpuAsCard(describe.capability_of)
         self._stack = contextlib.ExitStack()
         self._is_limiting = False
         self._used: Counter[int] = Counter()

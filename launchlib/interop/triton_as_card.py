@@ -11,14 +11,14 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
+from launchlib.interop.as_card import GpuAsCard, cache_name
 from launchlib.interop.patching import require, wrap
-from launchlib.interop.stand_in import StandInGpu, cache_name
 from launchlib.interop.triton_card import properties_of, target_of
 
-_CUBIN = "stand_in.cubin"
+_CUBIN = "as_card.cubin"
 
 
-def adapt_triton(triton: Any, gpu: StandInGpu) -> None:
+def adapt_triton(triton: Any, gpu: GpuAsCard) -> None:
     nvidia, compiler = triton.backends.backends["nvidia"], triton.compiler.compiler
     require(nvidia.driver, "get_current_target")
     require(nvidia.compiler, "make_cubin")
