@@ -5,6 +5,7 @@ import pytest
 from kernels import SAXPY, SLOW
 
 import launchlib as ll
+from launchlib.backend.driver import call, load_driver
 from launchlib.runtime.foreign_streams import handle_of, is_lasting
 from pytest_gpulaunch import requires_gpu
 
@@ -67,6 +68,23 @@ def test_each_launch_on_a_cuda_core_stream_is_waited_for(cuda_context, fill, cop
     run(x, 0.0, N, 0)
     run(x, 3.0, N, SLOW_MS)
     assert set(shared.copy_(torch.from_dlpack(x)).tolist()) == {3}
+
+
+def test_a_wait_for_a_cuda_core_stream_stays_out_of_its_later_capture(cuda_context, module, fill):
+    core, cu = pytest.importorskip("cuda.core"), load_driver()
+    device = core.Device(cuda_context.device.index)
+    device.set_current()
+    theirs, consumer = device.create_stream(), cuda_context.stream(non_blocking=True)
+    x, out, captured = (cuda_context.zeros(N, "f4") for _ in range(3))
+    run, copy = fill.bind(PARAMS, theirs), module.kernel("slow_copy").bind(PARAMS, consumer)
+    copy(x, out, N, 0)
+    run(x, 5.0, N, SLOW_MS)
+    relaxed = cu.CUstreamCaptureMode.CU_STREAM_CAPTURE_MODE_RELAXED
+    call(cu.cuStreamBeginCapture, handle_of(theirs), relaxed)
+    run(captured, 7.0, N, 0)
+    copy(x, out, N, 0)
+    call(cu.cuGraphDestroy, call(cu.cuStreamEndCapture, handle_of(theirs)))
+    assert (set(out.to_numpy().tolist()), set(captured.to_numpy().tolist())) == ({5}, {0})
 
 
 def test_our_stream_may_be_closed_after_torch_has_handed_it_back(cuda_context, fill, copied):
