@@ -46,7 +46,7 @@ def report(runs: list[dict]) -> None:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--runs", type=int, default=3)
-    parser.add_argument("--rounds", type=int, default=50, help="in each run")
+    parser.add_argument("--rounds", type=int, default=30, help="in each run")
     parser.add_argument("--json", type=Path, help="save every batch's time, for chart.py")
     arguments = parser.parse_args()
     if why_python := extension.why_not_in_use():

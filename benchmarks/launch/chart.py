@@ -28,5 +28,6 @@ bars = axes.barh(
 )
 axes.bar_label(bars, [f"{each:.2f}" for each in median], padding=4)
 axes.set(xlabel=f"µs a launch, median and quartiles, on {saved['device'].partition(',')[0]}")
+axes.margins(x=0.1)
 axes.spines[["top", "right"]].set_visible(False)
 figure.savefig(sys.argv[2], metadata={"Date": None})

@@ -45,8 +45,8 @@ def _arrays(ctx):
     own = [ctx.empty(8, dtype) for dtype in (*DTYPES, "f4,f4", "f8,f8")]
     own += [ctx.empty(0, "f4"), ll.Context(1).empty(8, "f4"), ctx.empty(8, "f4")]
     own[-1].close()
-    square = np.zeros((8, 8), "f4")
-    hosts = [*(np.zeros(8, dtype) for dtype in DTYPES), X[1:], X[4:], X[::2], X[:0], X[:1, None]]
+    square = X.reshape(8, 8)
+    hosts = [*(X.view(dtype)[:8] for dtype in DTYPES), X[1:], X[4:], X[::2], X[:0], X[:1, None]]
     hosts += [square, square.T, square[:, :1], square[:1]]
     kinds = (lookalikes.Tensor, lookalikes.CuPyArray)
     negated = lookalikes.Tensor(X)
