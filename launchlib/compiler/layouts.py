@@ -1,6 +1,7 @@
 """Struct layouts and variables' types, from a debug build that is made only once one is needed."""
 
 import functools
+import math
 import threading
 from dataclasses import replace
 from typing import TypeVar, final
@@ -36,7 +37,7 @@ class DebugInfo:
                 return replace(ctype, pointee=attach(ctype.pointee, position))
             if ctype.kind is not Kind.STRUCT:
                 return ctype
-            find = functools.partial(self._layout, symbol, len(signature), position, ctype.size)
+            find = functools.partial(self._layout, symbol, len(signature), position, ctype)
             return replace(ctype, layout=LazyLayout(find))
 
         parameters = (replace(each, type=attach(each.type, n)) for n, each in enumerate(signature))
@@ -45,12 +46,12 @@ class DebugInfo:
     def variable(self, symbol: str) -> Member | None:
         return _look_up(symbol, [each.variables for each in self._declared()])
 
-    def _layout(self, symbol: str, count: int, position: int, size: int) -> Layout | None:
+    def _layout(self, symbol: str, count: int, position: int, ctype: CType) -> Layout | None:
         types = _look_up(symbol, [each.parameters for each in self._declared()])
         if types is None or len(types) != count:
             return None
         struct = types[position].pointee or types[position]
-        return struct.members if struct.size == size else None
+        return _placed(struct, ctype.alignment) if struct.size == ctype.size else None
 
     def _declared(self) -> list[Declarations]:
         with self._lock:
@@ -69,6 +70,21 @@ class DebugInfo:
 
     def _scan_headers(self) -> list[includes.Includes]:
         return self._program.scan_headers() if self._program else []
+
+
+def _placed(struct: CType, alignment: int) -> Layout | None:
+    """Its layout. DWARF tells no alignments, so a nested struct gets what its place gives it."""
+
+    def place(member: Member) -> Member:
+        inner = member.type
+        if inner.kind is not Kind.STRUCT:
+            return member
+        own = math.gcd(alignment, member.offset, inner.size)
+        layout = LazyLayout(functools.partial(_placed, inner, own))
+        return replace(member, type=replace(inner, alignment=own, layout=layout))
+
+    layout = struct.members
+    return layout and replace(layout, members=tuple(map(place, layout.members)))
 
 
 def _look_up(symbol: str, tables: list[dict[str, _T]]) -> _T | None:

@@ -143,3 +143,21 @@ def launch_and_drop():
 
 def test_the_array_lives_until_the_kernel_has_ended(standin):
     assert standin.call(launch_and_drop).value == (True, False)
+
+
+def test_a_map_is_a_member_of_a_struct_wherever_that_aligns_it(ctx):
+    module = ctx.compile("""
+        struct alignas(64) Map { unsigned long long opaque[16]; };
+        struct Loose { unsigned long long opaque[16]; };
+        struct Maps { Map each[2]; };
+        struct Aligned { int n; Maps maps; };
+        struct Astray { int n; Loose map; };
+        __global__ void aligned(Aligned p, long* out) { *out = p.maps.each[p.n].opaque[0]; }
+        __global__ void astray(Astray p, long* out) { *out = p.map.opaque[p.n]; }
+    """)
+    tiles, out = ctx.tensor_map(ctx.empty((64, 64), "f4"), (8, 8)), ctx.empty(1, "i8")
+    params = {"n": 1, "maps": {"each": [tiles, tiles]}}
+    ll.launch(module.kernel("aligned"), params, out, grid=1, block=1)
+    assert ctx.launches[-1].kernel == "aligned"
+    with pytest.raises(ll.KernelArgumentError, match="aligned to 64 bytes, not 8 for map"):
+        ll.launch(module.kernel("astray"), {"n": 1, "map": tiles}, out, grid=1, block=1)

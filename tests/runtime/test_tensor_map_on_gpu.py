@@ -20,8 +20,7 @@ struct alignas(64) CUtensorMap { unsigned long long opaque[16]; };
                  ".mbarrier::complete_tx::bytes [%0], [%1, {" coordinates "}], [%2];" \
                  :: "r"(at), "l"(&map), "r"(barrier), "r"(x), "r"(y), "r"(z) : "memory")
 
-__global__ void load(const __grid_constant__ CUtensorMap map, void* out, int nbytes, int rank,
-                     int x, int y, int z) {
+__device__ void copy(const CUtensorMap& map, void* out, int nbytes, int rank, int x, int y, int z) {
     __shared__ alignas(1024) unsigned char tile[8192];
     __shared__ unsigned long long loaded;
     unsigned at = __cvta_generic_to_shared(tile), barrier = __cvta_generic_to_shared(&loaded);
@@ -37,6 +36,16 @@ __global__ void load(const __grid_constant__ CUtensorMap map, void* out, int nby
         asm volatile("{ .reg .pred p; mbarrier.test_wait.parity.shared::cta.b64 p, [%1], 0;"
                      " selp.u32 %0, 1, 0, p; }" : "=r"(done) : "r"(barrier) : "memory");
     for (int i = 0; i < nbytes; ++i) ((unsigned char*)out)[i] = done ? tile[i] : 0xEE;
+}
+
+__global__ void load(const __grid_constant__ CUtensorMap map, void* out, int nbytes, int rank,
+                     int x, int y, int z) {
+    copy(map, out, nbytes, rank, x, y, z);
+}
+
+struct Params { int x; CUtensorMap map; float* out; };
+__global__ void load_member(const __grid_constant__ Params p) {
+    copy(p.map, p.out, 16, 1, p.x, 0, 0);
 }
 """
 
@@ -81,6 +90,14 @@ def test_a_box_with_zeros_past_the_edge(cuda_context, load, shape, dtype, box, s
     tensor_map = cuda_context.tensor_map(cuda_context.to_device(host), box, l2_promotion=128)
     found = load(tensor_map, start, cuda_context.empty(box, dtype))
     np.testing.assert_array_equal(found, box_at(host, start, box))
+
+
+def test_a_map_inside_a_struct(cuda_context, module):
+    host, out = numbered((64,), "f4"), cuda_context.empty(4, "f4")
+    tiles = cuda_context.tensor_map(cuda_context.to_device(host), 4)
+    for x in (8, 16):  # The second takes the fast path.
+        ll.launch(module.kernel("load_member"), {"x": x, "map": tiles, "out": out}, grid=1, block=1)
+        np.testing.assert_array_equal(out.to_numpy(), host[x : x + 4])
 
 
 def test_nan_fill(cuda_context, load):
