@@ -103,6 +103,8 @@ def launch_both_ways():
     for name in names[:-1]:
         for value in (*EDGES, True, *scalars, *arrays):
             compare(name, [value])
+    for value in arrays:
+        compare(names[-1], [1.5, ctx.empty(8, "f4"), 3, value])
     array, anything = st.sampled_from(arrays), st.sampled_from([*EDGES, *scalars, *arrays])
     floats = st.sampled_from(
         [each for each in arrays if str(getattr(each, "dtype", "")) == "float32"]
