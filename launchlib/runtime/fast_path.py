@@ -58,7 +58,7 @@ def make_fast_path(
     return python_fast_path(rules, device, describer, launcher)
 
 
-def shortcut(launch: _F) -> _F:
+def with_fast_path(launch: _F) -> _F:
     """`launch()` with C in front of it, which takes the configurations that it has remembered."""
     if not IN_C:
         return launch
@@ -66,7 +66,7 @@ def shortcut(launch: _F) -> _F:
     bare = [each.replace(annotation=each.empty) for each in signature.parameters.values()]
     # This is how a built-in function tells `inspect` its signature.
     documentation = f"launch{inspect.Signature(bare)}\n--\n\n{launch.__doc__ or ''}"
-    return _native.shortcut_launch(launch, launch.__module__, documentation)
+    return _native.wrap_launch(launch, launch.__module__, documentation)
 
 
 def note_libraries(views: Iterable[ArrayView]) -> None:

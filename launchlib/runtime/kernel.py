@@ -16,7 +16,7 @@ from launchlib.config.values import whole_number
 from launchlib.errors import ClosedError, LaunchConfigError
 from launchlib.interop.current import current_streams
 from launchlib.runtime import hooks
-from launchlib.runtime.fast_path import IN_C, Bound, introduce, shortcut
+from launchlib.runtime.fast_path import IN_C, Bound, introduce, with_fast_path
 from launchlib.runtime.plan import Plan
 from launchlib.runtime.resource import Resource
 from launchlib.runtime.stream import Stream, default_stream, resolve_stream
@@ -207,7 +207,7 @@ def _require_kernel(kernel: object) -> None:
         )
 
 
-@shortcut
+@with_fast_path
 def launch(
     kernel: Kernel,
     *args: object,

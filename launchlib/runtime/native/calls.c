@@ -134,7 +134,7 @@ static PyObject *launch(PyObject *unused, PyObject *const *items, Py_ssize_t cou
     return outcome == FAILED ? NULL : Py_NewRef(Py_None);
 }
 
-PyObject *shortcut_launch(PyObject *module, PyObject *arguments) {
+PyObject *wrap_launch(PyObject *module, PyObject *arguments) {
     static PyMethodDef definition = {"launch", (PyCFunction)(void (*)(void))launch,
                                      METH_FASTCALL | METH_KEYWORDS};
     PyObject *home;

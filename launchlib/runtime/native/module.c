@@ -12,7 +12,7 @@ static PyMethodDef functions[] = {{"configure", configure, METH_VARARGS},
                                   {"configure_packing", configure_packing, METH_VARARGS},
                                   {"introduce", introduce, METH_O},
                                   {"is_surely_default", is_surely_default, METH_O},
-                                  {"shortcut_launch", shortcut_launch, METH_VARARGS},
+                                  {"wrap_launch", wrap_launch, METH_VARARGS},
                                   {NULL}};
 static PyModuleDef definition = {PyModuleDef_HEAD_INIT, "_native", NULL, -1, functions};
 

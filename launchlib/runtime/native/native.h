@@ -224,4 +224,4 @@ static inline Py_ssize_t unpack(PyObject *tuple, PyObject *items[MOST_ARGUMENTS]
 /* calls.c: the ways in that have no Python frame. */
 extern PyType_Spec bound_spec;
 
-PyObject *shortcut_launch(PyObject *module, PyObject *arguments);
+PyObject *wrap_launch(PyObject *module, PyObject *arguments);
