@@ -27,7 +27,7 @@ test-fast: $(INSTALLED)
 	$(PYTEST) -q -m "not slow"
 
 test-gpu: $(INSTALLED)
-	$(BIN)/pytest --gpu-strict examples tests
+	$(PYTEST) --maxprocesses=16 --gpu-strict examples tests
 
 # A target for each session lets `make -j` run them side by side.
 test-installs: nox-oldest nox-newest nox-interop nox-no_compiler
