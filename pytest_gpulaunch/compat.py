@@ -35,6 +35,12 @@ def base_temp(config: pytest.Config) -> Path | None:
     return factory.getbasetemp() if factory else None
 
 
+def move_base_temp(config: pytest.Config, folder: str) -> None:
+    """Before its first use."""
+    if factory := getattr(config, "_tmp_path_factory", None):
+        factory._given_basetemp = Path(folder)
+
+
 def redirect_terminal(config: pytest.Config, file: TextIO) -> TextIO:
     """Returns where it wrote until now."""
     writer = config.get_terminal_writer()

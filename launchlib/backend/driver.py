@@ -13,7 +13,7 @@ from launchlib.errors import DriverError, DriverUnavailableError, OutOfMemoryErr
 CAPTURE_IMPLICIT = 906
 """The default stream was touched while a stream that is ordered with it is being captured."""
 _OUT_OF_MEMORY = 2
-_NOT_INITIALIZED = 3
+NOT_INITIALIZED = 3
 
 _FAULTS = {
     226: "The GPU contained a hardware error, or a bad access to a peer's memory over NVLink.",
@@ -84,7 +84,7 @@ def describe_status(code: int) -> str:
     """A `CUresult`'s name and number, the driver's words for it, and what to look for."""
     text = _status_text(code)
     described = f"{_status_name(code)} ({code})" + (f": {text}." if text else ".")
-    advice = problems.FORKED if code == _NOT_INITIALIZED else _FAULTS.get(code, "")
+    advice = problems.FORKED if code == NOT_INITIALIZED else _FAULTS.get(code, "")
     if code in stacks.FAULTS:
         advice += stacks.overflow_hint()
     return f"{described} {advice}" if advice else described

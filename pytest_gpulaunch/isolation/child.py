@@ -15,17 +15,19 @@ import threading
 import time
 import warnings
 from collections.abc import Generator, Iterator
-from multiprocessing.connection import Connection
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import pytest
 
 from pytest_gpulaunch import compat, roles
-from pytest_gpulaunch.isolation import coverage_data, messages, postmortem, teardown
+from pytest_gpulaunch.isolation import coverage_data, inheritance, messages, postmortem, teardown
 from pytest_gpulaunch.isolation.exit_status import ExitStatusWriter
+from pytest_gpulaunch.isolation.link import Link
 from pytest_gpulaunch.isolation.messages import ChildInput, Logged
 from pytest_gpulaunch.isolation.parameters import fingerprints
-from pytest_gpulaunch.isolation.session_end import ChildSessionEnd
+from pytest_gpulaunch.isolation.session_end import FILE_CLOCK_TICK, ChildSessionEnd
+from pytest_gpulaunch.isolation.snapshots import Snapshots
+from pytest_gpulaunch.session import STARTED
 
 if TYPE_CHECKING:
     from launchlib import System
@@ -36,10 +38,10 @@ _THREAD_SECONDS = 1.0
 
 
 def pytest_addhooks(pluginmanager: pytest.PytestPluginManager) -> None:
-    link: Connection[Any, Any] = Connection(os.dup(0))
+    link = Link(os.dup(0))
     with open(os.devnull) as nothing:  # noqa: PTH123
         os.dup2(nothing.fileno(), 0)
-    pluginmanager.register(Child(link), roles.CHILD_PLUGIN)
+    pluginmanager.register(Child(link, pluginmanager), roles.CHILD_PLUGIN)
 
 
 def _leave_despite_threads() -> None:
@@ -78,15 +80,41 @@ class _Terminal(io.StringIO):
 
 
 class Child:
-    def __init__(self, link: Connection[Any, Any]) -> None:
-        self.child_input: ChildInput = link.recv()
+    def __init__(self, link: Link, plugins: pytest.PytestPluginManager) -> None:
+        requests = self._connect(link)
         self.blame: Blame | None = None
-        self._link = link
         self._diverted = postmortem.DivertedOutput(self.child_input.folder)
         self._sending = threading.RLock()
         self._terminal = _Terminal(self)
         self._collection_errors: list[str] = []
         self._spent = False
+        self._session_end: ChildSessionEnd | None = None
+        self._snapshots: Snapshots | None = None
+        if requests and inheritance.can_be_judged(plugins.get_plugins()):
+            self._snapshots = Snapshots(self.child_input.folder, requests, link, self._resume)
+        elif requests:
+            requests.close()
+
+    def _connect(self, link: Link) -> Link | None:
+        """Returns the link for a snapshot, if the parent wants one."""
+        self._link = link
+        self.child_input: ChildInput = link.receive()
+        self._bell, *requests = map(Link, link.receive_descriptors())
+        return requests[0] if requests else None
+
+    def _resume(self, link: Link) -> None:
+        """Make a fork of the snapshot, wherever in its start that was, into the next child."""
+        config = self._config
+        self._bell.close()
+        self._connect(link)
+        self._diverted.move_to(self.child_input.folder, inheritance.open_files())
+        if basetemp := self.child_input.options["basetemp"]:
+            config.option.basetemp = basetemp
+            compat.move_base_temp(config, str(basetemp))
+        config.stash[STARTED] = time.time()
+        time.sleep(FILE_CLOCK_TICK)  # Or a file written next could be dated before that.
+        if self._session_end:
+            self._session_end.note_fork()
 
     def send(self, message: object) -> None:
         with self._sending:
@@ -94,12 +122,18 @@ class Child:
 
     @pytest.hookimpl(wrapper=True, tryfirst=True)
     def pytest_load_initial_conftests(self, early_config: pytest.Config) -> _Wrapper:
+        self._config = early_config
         self._apply_options(early_config.known_args_namespace)
+        return (yield)
+
+    @pytest.hookimpl(wrapper=True, trylast=True, specname="pytest_load_initial_conftests")
+    def pytest_load_initial_conftests_while_capturing(self) -> _Wrapper:
+        if self._snapshots:
+            self._snapshots.begin()
         return (yield)
 
     @pytest.hookimpl(wrapper=True, tryfirst=True)
     def pytest_cmdline_main(self, config: pytest.Config) -> _Wrapper:
-        self._config = config
         self._apply_options(config.option)
         if self.child_input.workerinput is not None:
             roles.pose_as_worker(config, self.child_input.workerinput)
@@ -143,15 +177,16 @@ class Child:
         for name in compat.CACHE_WRITERS:
             if plugin := self._config.pluginmanager.get_plugin(name):
                 self._config.pluginmanager.unregister(plugin)
+        keys = messages.keys_of(session.items)
+        items, parameters = {key: item for item, key in keys.items()}, fingerprints(keys)
+        has_same_tests = self._snapshots and self._snapshots.finish()
         if problem := self._why_no_gpu():
             self.send(messages.Unable(f"it cannot use the GPU either. {problem}"))
             return True
         postmortem.arrange(self._config, self.child_input.folder)
-        keys = messages.keys_of(session.items)
-        items = {key: item for item, key in keys.items()}
-        self.send(messages.Ready(os.getpid(), set(items), fingerprints(keys)))
+        self.send(messages.Ready(os.getpid(), None if has_same_tests else set(items), parameters))
         with self._diverted.shown(self._config):
-            while not isinstance(order := self._link.recv(), messages.Finish):
+            while not isinstance(order := self._link.receive(), messages.Finish):
                 following = items.get(order.following)
                 if isinstance(order, messages.TearDown):
                     self.send(messages.TornDown(teardown.tear_down(session, following)))
@@ -160,6 +195,7 @@ class Child:
                     self._run(items[order.test], following)
                 else:
                     self.send(messages.NotCollected("\n".join(self._collection_errors)))
+        assert self._session_end
         self._session_end.ending.whole = order.whole
         return True
 
@@ -195,6 +231,7 @@ class Child:
         coverage_data.flush(self._config)
         self._spent = self.blame.verdict is not None or self.blame.watch.was_reset
         self.send(messages.Done(self._spent, item.session.shouldfail, item.session.shouldstop))
+        self._bell.send(None)
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_runtest_setup(self) -> None:

@@ -17,7 +17,14 @@ from pytest_gpulaunch.checks import sanitizer
 from pytest_gpulaunch.devices import machine_of
 from pytest_gpulaunch.isolation import coverage_data, messages, neighbours, parameters, postmortem
 from pytest_gpulaunch.isolation.exit_status import ExitStatusReader
-from pytest_gpulaunch.isolation.process import ChildProcess, DiedError, python_command
+from pytest_gpulaunch.isolation.process import (
+    ChildProcess,
+    DiedError,
+    Launcher,
+    Snapshot,
+    afresh,
+    python_command,
+)
 from pytest_gpulaunch.isolation.session_end import ParentSessionEnd
 from pytest_gpulaunch.settings import Settings
 
@@ -61,24 +68,58 @@ class Children:
         self._session_end = ParentSessionEnd(config)
         config.pluginmanager.register(self._session_end, "gpulaunch-session-end")
         self.collection_seconds = 0.0
-        self.fingerprints: messages.Fingerprints = {}
+        self.fingerprints: messages.PackedFingerprints = {}
+        self._wants_snapshot = not tool  # The sanitizer's log is for one process.
+        self._snapshot: Snapshot | None = None
 
     def start(self, environment: Mapping[str, str], after_trouble: bool) -> ChildProcess:
         """A child that has collected the tests and is ready to run them."""
-        config = self._config
         self._session_end.note_child()
-        child_input = self._child_input(bool(environment), after_trouble)
+        if self._snapshot and not environment:
+            try:
+                return self._fork(self._snapshot)
+            except (CannotStartError, OSError):  # A fresh one may still do, or will say why not.
+                self.drop_snapshot()
+        config, folder = self._config, Path(tempfile.mkdtemp(prefix="gpulaunch-"))
+        child_input = self._child_input(folder, bool(environment), after_trouble)
         named = [each for each in config.invocation_params.plugins or () if isinstance(each, str)]
         args = [*(f"-p{name}" for name in named), *config.invocation_params.args]
         command = python_command(self._import_path, args)
         if self._tool and child_input.sanitizer_log:
             command[:0] = sanitizer.command(self._tool, self._settings, child_input.sanitizer_log)
-        variables = coverage_data.child_environment(config, child_input.folder)
+        variables = coverage_data.child_environment(config, folder)
         variables = {**self._environment, **variables, **environment}
+        snapshot = None
+        # A run with no trouble needs no second child, and does not pay for getting one quickly.
+        if after_trouble and self._wants_snapshot and not environment:
+            self._wants_snapshot, self._snapshot = False, (snapshot := Snapshot(folder))
+        launch = afresh(command, config.invocation_params.dir, variables)
+        child = self._launch(launch, child_input, snapshot)
+        if snapshot:
+            snapshot.tests = child.tests
+        return child
+
+    def drop_snapshot(self) -> None:
+        snapshot, self._snapshot = self._snapshot, None
+        if snapshot:
+            snapshot.close()
+
+    def _fork(self, snapshot: Snapshot) -> ChildProcess:
+        snapshot.folder.mkdir(mode=0o700)
+        child_input = self._child_input(snapshot.folder, own_devices=False, after_trouble=True)
+        child = self._launch(snapshot.fork, child_input, None)
+        if child.tests is not snapshot.tests and snapshot.tests.keys() - child.tests.keys():
+            self.end(child, patience=0)
+            raise CannotStartError("it did not collect the same tests.")
+        return child
+
+    def _launch(
+        self, launch: Launcher, child_input: messages.ChildInput, leaves: Snapshot | None
+    ) -> ChildProcess:
         try:
-            child = ChildProcess(command, config.invocation_params.dir, variables, child_input)
+            child = ChildProcess(launch, child_input, leaves)
         except OSError as error:
-            shutil.rmtree(child_input.folder)
+            shutil.rmtree(child_input.folder, ignore_errors=True)  # Its warden may have.
             raise CannotStartError(f"{error}.") from None
         try:
             self._await_ready(child)
@@ -126,10 +167,17 @@ class Children:
             raise CannotStartError(answer.why)
         assert isinstance(answer, messages.Ready)
         child.pytest_id = answer.process_id
-        moved = parameters.moved(self.fingerprints, answer.fingerprints)
+        if answer.tests is None:
+            assert self._snapshot
+            child.tests = self._snapshot.tests
+            return
+        ours, theirs = self.fingerprints, answer.fingerprints
+        moved = parameters.moved(parameters.unpack(ours, theirs), parameters.unpack(theirs, ours))
         child.tests = {key: moved.get(key, key) for key in answer.tests}
 
-    def _child_input(self, own_devices: bool, after_trouble: bool) -> messages.ChildInput:
+    def _child_input(
+        self, folder: Path, own_devices: bool, after_trouble: bool
+    ) -> messages.ChildInput:
         config, system = self._config, machine_of(self._config).system
         assert system is not None
         workerinput = roles.worker_input(config)
@@ -137,7 +185,6 @@ class Children:
         if config.pluginmanager.has_plugin("terminalreporter"):
             # The child colours diffs and logs, and starts with no terminal to ask.
             copied["color"] = "yes" if config.get_terminal_writer().hasmarkup else "no"
-        folder = Path(tempfile.mkdtemp(prefix="gpulaunch-"))
         return messages.ChildInput(
             folder=folder,
             system=None if own_devices else pickle.dumps(system),

@@ -2,6 +2,7 @@
 
 import shutil
 import sys
+import uuid
 from pathlib import Path
 from typing import Any
 
@@ -26,9 +27,9 @@ def collect(config: pytest.Config, folder: Path) -> None:
     if measuring := _measuring(config):
         ours = config.invocation_params.dir / measuring.get_option("run:data_file")
         ours.parent.mkdir(parents=True, exist_ok=True)
-        for number, data in enumerate(folder.glob(f"{_NAME}*")):
+        for data in folder.glob(f"{_NAME}*"):
             if not data.name.endswith("-journal"):
-                shutil.move(data, f"{ours}.{folder.name}.{number}")
+                shutil.move(data, f"{ours}.gpulaunch.{uuid.uuid4().hex}")
 
 
 def _measuring(config: pytest.Config) -> Any:

@@ -1,13 +1,15 @@
-"""What a run and its child tell each other. Both ends are ours, so it travels pickled."""
+"""What a run and its child tell each other."""
 
 import sys
 import warnings
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Literal
 
 import pytest
+
+_PLAIN = frozenset({type(None), str, int, float, bool, bytes})
 
 TestKey = tuple[str, int]
 """An item's full name, and how many earlier items have it too."""
@@ -15,11 +17,12 @@ Fingerprint = dict[str, dict[str, str]]
 """A test's parameters by name, each as the text of its parts by their places."""
 Fingerprints = dict[tuple[str, str], dict[TestKey, Fingerprint]]
 """For each parametrized function."""
+PackedFingerprints = dict[tuple[str, str], bytes]
 
 
 @dataclass(frozen=True)
 class ChildInput:
-    """The first message to a child."""
+    """The first message to a child. Its bell follows, then any link for its snapshot."""
 
     folder: Path
     """The child's own, for what must be readable after it has died."""
@@ -63,8 +66,9 @@ class TornDown:
 @dataclass(frozen=True)
 class Ready:
     process_id: int
-    tests: set[TestKey]
-    fingerprints: Fingerprints
+    tests: set[TestKey] | None
+    """`None` from a fork that has the very tests of the child whose snapshot it comes from."""
+    fingerprints: PackedFingerprints
 
 
 @dataclass(frozen=True)
@@ -140,7 +144,7 @@ class Exited:
     returncode: int | None = None
 
 
-def keys_of(items: list[pytest.Item]) -> dict[pytest.Item, TestKey]:
+def keys_of(items: Sequence[pytest.Item]) -> dict[pytest.Item, TestKey]:
     seen: dict[str, int] = {}
     keys = {}
     for item in items:
@@ -153,10 +157,13 @@ def keys_of(items: list[pytest.Item]) -> dict[pytest.Item, TestKey]:
 
 def plain(value: Any) -> Any:
     """`value` in built-in types, anything else as its text, so that it is sure to arrive."""
-    if value is None or type(value) in (str, int, float, bool, bytes):
+    if type(value) in _PLAIN:
         return value
-    if isinstance(value, Mapping):
-        return {plain(key): plain(each) for key, each in value.items()}
+    if isinstance(value, dict | Mapping):
+        return {
+            (key if type(key) is str else plain(key)): each if type(each) in _PLAIN else plain(each)
+            for key, each in value.items()
+        }
     for kind in (list, tuple, set, frozenset):
         if isinstance(value, kind):
             return kind(map(plain, value))

@@ -6,6 +6,8 @@ Other parameters, such as random numbers and temporary paths, rightly differ und
 
 import contextlib
 import functools
+import io
+import marshal
 import re
 import types
 import zlib
@@ -16,30 +18,86 @@ from typing import Any
 
 import pytest
 
-from pytest_gpulaunch.isolation.messages import Fingerprint, Fingerprints, TestKey
+from pytest_gpulaunch.isolation.messages import (
+    Fingerprint,
+    Fingerprints,
+    PackedFingerprints,
+    TestKey,
+    plain,
+)
 
 _MOST_PARTS = 100
 _LONGEST_TEXT = 200
+_MOST_RECENT = 200
+_MARSHAL_BY_VALUE = 2  # Later versions write equal values differently, by their reference counts.
+_NUMBER_TYPE_IDS = {id(int), id(float), id(bool)}  # Hashing a type may call its metaclass.
 _SCALARS = (str, int, float, bytes, complex)
 _SAFE_TO_PRINT = re.compile(r"<class '(numpy\.(u?int|float)\d+|torch\.(dtype|device))'>")
 
 
-def fingerprints(keys: Mapping[pytest.Item, TestKey]) -> Fingerprints:
-    """Take them before any test has run, as it may change its parameters."""
-    seen: dict[int, dict[str, str]] = {}
-    functions: Fingerprints = defaultdict(dict)
-    for item, key in keys.items():
+def fingerprints(keys: Mapping[pytest.Item, TestKey]) -> PackedFingerprints:
+    """Take them before any test has run, as it may change its parameters.
+
+    Few runs come to read them, so they are quick to take and small to keep.
+    """
+    functions: dict[tuple[str, str], list[pytest.Function]] = defaultdict(list)
+    for item in keys:
         if isinstance(item, pytest.Function) and item.parent and hasattr(item, "callspec"):
-            arguments = item.callspec.params
-            for value in arguments.values():
-                if id(value) not in seen:
-                    seen[id(value)] = outline(value)
-            function = functions[item.parent.nodeid, item.originalname]
-            function[key] = {name: seen[id(value)] for name, value in arguments.items()}
-            # Only ids that pytest numbered can change places. Any other names its case.
-            numbered = rf"\b({'|'.join(map(re.escape, arguments))})\d+\b"
-            function[key]["its id"] = {"": re.sub(numbered, r"\1", item.callspec.id)}
-    return functions
+            functions[item.parent.nodeid, item.originalname].append(item)
+    # Only ids that pytest numbered can change places. Any other names its case.
+    return {
+        function: _pack(cases, keys)
+        for function, cases in functions.items()
+        if any(_numbered(*case.callspec.params).search(case.callspec.id) for case in cases)
+    }
+
+
+def unpack(ours: PackedFingerprints, theirs: PackedFingerprints) -> Fingerprints:
+    """Those of `ours` that are not the same in `theirs`."""
+    return {
+        function: dict(_unpack(packed))
+        for function, packed in ours.items()
+        if theirs.get(function, packed) != packed
+    }
+
+
+@functools.lru_cache
+def _numbered(*arguments: str) -> re.Pattern[str]:
+    return re.compile(rf"\b({'|'.join(map(re.escape, arguments))})\d+\b")
+
+
+def _pack(cases: Iterable[pytest.Function], keys: Mapping[pytest.Item, TestKey]) -> bytes:
+    packer, packed = zlib.compressobj(level=1), bytearray()
+    recent: dict[int, object] = {}
+    for case in cases:
+        arguments = case.callspec.params
+        if len(recent) > _MOST_RECENT:
+            recent.clear()
+        for value in arguments.values():
+            if id(value) not in recent:
+                recent[id(value)] = _sketch(value)
+        sketches = {name: recent[id(value)] for name, value in arguments.items()}
+        sketches["its id"] = {"": _numbered(*arguments).sub(r"\1", case.callspec.id)}
+        record = (plain(keys[case]), plain(list(sketches)), list(sketches.values()))
+        packed += packer.compress(marshal.dumps(record, _MARSHAL_BY_VALUE))
+    return bytes(packed + packer.flush())
+
+
+def _sketch(value: object) -> object:
+    """Its outline or, for a row of numbers, what gives the same one and is far quicker to store."""
+    if type(value) is list or type(value) is tuple:
+        row = value[:_MOST_PARTS]
+        if _NUMBER_TYPE_IDS.issuperset(map(id, map(type, row))):
+            return row
+    return outline(value)
+
+
+def _unpack(packed: bytes) -> Iterator[tuple[TestKey, Fingerprint]]:
+    records = io.BytesIO(data := zlib.decompress(packed))
+    while records.tell() < len(data):
+        key, names, sketches = marshal.load(records)
+        outlines = (each if isinstance(each, dict) else outline(each) for each in sketches)
+        yield key, dict(zip(names, outlines, strict=True))
 
 
 def moved(ours: Fingerprints, theirs: Fingerprints) -> dict[TestKey, TestKey]:

@@ -37,7 +37,8 @@ def start(config: pytest.Config, settings: Settings) -> None:
     if child:
         child.blame = blame
         plugins.register(
-            HigherScopedFixtures(child.child_input, blame, child.send), "gpulaunch-scoped-fixtures"
+            HigherScopedFixtures(lambda: child.child_input, blame, child.send),
+            "gpulaunch-scoped-fixtures",
         )
     else:
         plugins.register(Relay(config, settings, blame, stopper, tool), "gpulaunch-relay")

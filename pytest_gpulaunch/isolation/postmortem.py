@@ -62,6 +62,14 @@ class DivertedOutput:
         self._file = dict.fromkeys(self._terminal, _create(folder / _DIVERTED))
         _redirect(self._file, {})
 
+    def move_to(self, folder: Path, open_files: dict[int, os.stat_result]) -> None:
+        """In a fork. pytest has made copies of the descriptors by now."""
+        old, new = os.fstat(self._file[1]), _create(folder / _DIVERTED)
+        for number, status in open_files.items():
+            if os.path.samestat(status, old):
+                os.dup2(new, number, os.get_inheritable(number))
+        os.close(new)
+
     @contextlib.contextmanager
     def shown(self, config: pytest.Config) -> Iterator[None]:
         captures = compat.descriptor_captures(config)

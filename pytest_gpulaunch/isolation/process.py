@@ -3,7 +3,6 @@
 import contextlib
 import json
 import math
-import multiprocessing
 import os
 import signal
 import subprocess
@@ -15,6 +14,7 @@ from pathlib import Path
 import pytest
 
 from pytest_gpulaunch.isolation import messages, postmortem
+from pytest_gpulaunch.isolation.link import Link
 
 _BOOTSTRAP = (
     "import json, sys; sys.path[:] = json.loads(sys.argv.pop(1)); import pytest; "
@@ -29,6 +29,7 @@ _WARDEN = (
 )
 _QUIET_SECONDS = 3.0
 _POLL_SECONDS = 0.1
+_NAP_SECONDS = 0.005
 _STACK_SECONDS = 0.5
 _DYING_SECONDS = 1.0
 
@@ -42,13 +43,72 @@ def python_command(import_path: Sequence[str], args: Sequence[str]) -> list[str]
     return [sys.executable, *flags, "-P", "-c", _BOOTSTRAP, json.dumps(import_path), *args]
 
 
+class Fork:
+    """A child that a snapshot has forked, and so must wait for. It acts as a `Popen`."""
+
+    def __init__(self, snapshot: Link) -> None:
+        self._snapshot = snapshot
+        self.pid: int = snapshot.receive()
+        self.returncode: int | None = None
+        self.is_reaped = False
+
+    def poll(self, seconds: float = 0) -> int | None:
+        if self.returncode is None and self._snapshot.has_data(seconds):
+            try:
+                self.returncode, self.is_reaped = self._snapshot.receive(), True
+            except (EOFError, ConnectionError):
+                self.returncode = -signal.SIGKILL
+        return self.returncode
+
+    def wait(self, timeout: float) -> int:
+        if (code := self.poll(timeout)) is None:
+            raise subprocess.TimeoutExpired("a forked child", timeout)
+        return code
+
+
+class Snapshot:
+    """The run's side of the paused copy that a child leaves, which lives until its link closes."""
+
+    def __init__(self, folder: Path) -> None:
+        self.folder = folder
+        """The copy's plugins have this path, so each fork gets a folder of the same name."""
+        self.tests: dict[messages.TestKey, messages.TestKey] = {}
+        """Those of the child that left it."""
+        self._link, self.far_end = Link.pair()
+        self._last: Fork | None = None
+
+    def fork(self, link: Link, group: int) -> Fork:
+        """Raises `OSError` if there is no copy, or it is still waiting for the last fork to die."""
+        if self._last is None or self._last.is_reaped:
+            self._link.send(group)
+            self._link.send_descriptors([link])
+            if self._link.has_data(10 * _DYING_SECONDS):
+                with contextlib.suppress(EOFError):
+                    self._last = Fork(self._link)
+                    return self._last
+        raise ConnectionError("the snapshot does not answer")
+
+    def close(self) -> None:
+        self.far_end.close()
+        with contextlib.closing(self._link), contextlib.suppress(OSError):
+            self._link.stop_sending()
+            while self._link.has_data(_DYING_SECONDS) and self._link.discard():
+                pass
+
+
+Launcher = Callable[[Link, int], "subprocess.Popen[bytes] | Fork"]
+"""Given the child's end of its link, and the process group that it is to join."""
+
+
+def afresh(command: Sequence[str], directory: Path, environment: Mapping[str, str]) -> Launcher:
+    return lambda link, group: subprocess.Popen(
+        command, stdin=link.descriptor, cwd=directory, env=environment, process_group=group
+    )
+
+
 class ChildProcess:
     def __init__(
-        self,
-        command: Sequence[str],
-        directory: Path,
-        environment: Mapping[str, str],
-        child_input: messages.ChildInput,
+        self, launch: Launcher, child_input: messages.ChildInput, leaves: Snapshot | None = None
     ) -> None:
         self.child_input = child_input
         self.pytest_id: int | None = None
@@ -56,40 +116,54 @@ class ChildProcess:
         self.tests: dict[messages.TestKey, messages.TestKey] = {}
         """Its key for each of ours that it has collected."""
         self.ran: list[pytest.Item] = []
-        self._link, theirs = multiprocessing.Pipe()
-        with contextlib.ExitStack() as unless_started, theirs:
-            unless_started.enter_context(self._link)
+        (self._link, theirs), (self._bell, their_bell) = Link.pair(), Link.pair()
+        handed_over = [their_bell, leaves.far_end] if leaves else [their_bell]
+        with contextlib.ExitStack() as always, contextlib.ExitStack() as unless_started:
+            for link in (theirs, *handed_over):
+                always.callback(link.close)
+            for link in (self._link, self._bell):
+                unless_started.callback(link.close)
             self._warden = unless_started.enter_context(
                 subprocess.Popen(
                     [*_WARDEN, child_input.folder], stdin=subprocess.PIPE, process_group=0
                 )
             )
-            self._process = subprocess.Popen(
-                command,
-                stdin=theirs.fileno(),
-                cwd=directory,
-                env=environment,
-                process_group=self._warden.pid,
-            )
+            self._process = launch(theirs, self._warden.pid)
             unless_started.pop_all()
-        self.send(child_input)
+            theirs.close()
+            self.send(child_input)
+            with contextlib.suppress(ConnectionError):
+                self._link.send_descriptors(handed_over)
 
     def send(self, message: object) -> None:
         with contextlib.suppress(ConnectionError):  # The next `receive` says how it died.
             self._link.send(message)
 
+    def run(self, order: messages.Run, quietly: bool) -> None:
+        """`quietly` sleeps through a short test, since waking for each message costs more than it.
+
+        The child rings the bell as the test ends.
+        """
+        with contextlib.suppress(ConnectionError):
+            if self._bell.has_data(0):
+                self._bell.discard()
+        self.send(order)
+        if quietly:
+            self._bell.has_data(_NAP_SECONDS)
+
     def receive(self, deadline: float | None) -> object:
         """Raises `DiedError`, or `TimeoutError` once `time.monotonic()` is past `deadline`."""
-        with contextlib.suppress(EOFError, ConnectionError):
+        try:
             while deadline is None or time.monotonic() < deadline:
+                if self._link.has_data(_POLL_SECONDS):
+                    return self._link.receive()
                 # A process that a test forked may hold the link open after the child has died.
-                ended = self._process.poll() is not None
-                if self._link.poll(0 if ended else _POLL_SECONDS):
-                    return self._link.recv()
-                if ended:
+                if self._process.poll() is not None and not self._link.has_data(0):
                     break
             else:
                 raise TimeoutError
+        except (EOFError, ConnectionError):
+            pass
         raise DiedError(self._how_it_ended())
 
     def dump_stack(self) -> None:
@@ -127,6 +201,7 @@ class ChildProcess:
             os.killpg(self._warden.pid, signal.SIGKILL)
             self._warden.communicate()
             self._link.close()
+            self._bell.close()
             try:
                 self._process.wait(10 * _DYING_SECONDS)
             except subprocess.TimeoutExpired:
@@ -138,7 +213,7 @@ class ChildProcess:
         while self._process.poll() is None and time.monotonic() < deadline:
             with contextlib.suppress(ConnectionError):
                 # It must not block on a full link. Ctrl-C may have cut a message, so read bytes.
-                if not self._link.poll(_POLL_SECONDS) or os.read(self._link.fileno(), 2**16):
+                if not self._link.has_data(_POLL_SECONDS) or self._link.discard():
                     continue
             with contextlib.suppress(subprocess.TimeoutExpired):
                 self._process.wait(_POLL_SECONDS)

@@ -69,6 +69,8 @@ class Relay:
             self._why_no_child = f"{flag} keeps tests in this process"
         self._relaying = settings.isolate == "always" and not self._why_no_child
         self._had_trouble = False
+        self._captures = config.getoption("capture", "no") != "no"
+        """If not, a test's name must be shown before what it prints."""
         self._processes: set[ChildProcess | None] = set()
         """Those that have run a test. `None` is this one."""
         self._began = time.monotonic()
@@ -105,6 +107,7 @@ class Relay:
             raise
         finally:
             with contextlib.ExitStack() as ending:
+                ending.callback(self._children.drop_snapshot)
                 for variables in self._running:
                     ending.callback(self._end_unblamed, session, variables, patience)
         if self._stopper.reason:
@@ -180,7 +183,7 @@ class Relay:
             return True
         self._processes.add(child)
         child.ran.append(item)
-        child.send(messages.Run(test, following, item.session.testsfailed))
+        child.run(messages.Run(test, following, item.session.testsfailed), self._captures)
         replay = Replay(item, child, teardown_error)
         own_limit = nearest(item, Timeout) is not None
         whose = "requires_gpu" if own_limit else options.spelling(self._config, options.TIMEOUT)

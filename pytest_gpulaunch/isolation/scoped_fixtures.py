@@ -20,8 +20,12 @@ _Wrapper = Generator[None, object, object]
 
 class HigherScopedFixtures:
     def __init__(
-        self, child_input: messages.ChildInput, blame: Blame, send: Callable[[object], None]
+        self,
+        child_input: Callable[[], messages.ChildInput],
+        blame: Blame,
+        send: Callable[[object], None],
     ) -> None:
+        """A forked child gets its input after this is made."""
         self._child_input, self._blame, self._send = child_input, blame, send
         self._item: pytest.Item | None = None
         self._in_setup = False
@@ -73,7 +77,7 @@ class HigherScopedFixtures:
         if request.scope == "function" or not (item and self._in_setup) or _varies(item):
             return (yield)
         key = repr((request.node.nodeid, fixturedef.baseid, _lineage(fixturedef.argname, item)))
-        if message := self._child_input.faulted_fixtures.get(key):
+        if message := self._child_input().faulted_fixtures.get(key):
 
             def refuse(*args: object, **kwargs: object) -> NoReturn:
                 pytest.fail(message, pytrace=False)
@@ -100,7 +104,7 @@ class HigherScopedFixtures:
                 f"and is not tried again: {describe_fault(fault)}"
             )
             postmortem.write_note(
-                self._child_input.folder, postmortem.FAULTED_FIXTURE, {key: message}
+                self._child_input().folder, postmortem.FAULTED_FIXTURE, {key: message}
             )
 
 

@@ -29,7 +29,7 @@ _HOOKS = ("pytest_sessionfinish", "pytest_terminal_summary", "pytest_unconfigure
 _NOTE = "session-end"
 _PARTIAL = "gpulaunch_partial"
 _SPLIT = "as its session ended in a process that ran only some of the tests"
-_FILE_CLOCK_TICK = 0.01
+FILE_CLOCK_TICK = 0.01
 _Wrapper = Generator[None, object, object]
 
 
@@ -63,7 +63,7 @@ class _SessionEnd:
     def _take_over(self, partial: bool) -> None:
         config = self._config
         self._ending_since = time.time()
-        time.sleep(_FILE_CLOCK_TICK)  # Or a file written next could be dated before that.
+        time.sleep(FILE_CLOCK_TICK)  # Or a file written next could be dated before that.
         if partial:
             _tell_of_partial_run(config)
             roles.worker_output(config)[_PARTIAL] = True
@@ -159,6 +159,10 @@ class ChildSessionEnd(_SessionEnd):
         except BaseException:
             self._take_over(partial=True)
             raise
+
+    def note_fork(self) -> None:
+        """What earlier children have written since the snapshot is not this process's own."""
+        self._start_up = (self._config.stash[STARTED], time.time())
 
     def save(self) -> None:
         draft = self._folder / "draft"  # The child may be killed at any moment.
