@@ -17,8 +17,15 @@ _GRACE_SECONDS = 2
 _MARKER = "launchlib-probe-answer:"
 
 # The child takes this very launchlib, and everything else from the parent's sys.path.
+# The driver starts without the GIL, so it does that while they are imported. If it cannot, the
+# bindings will meet the same error.
 _BOOTSTRAP = """\
-import sys
+import _thread, ctypes, sys
+try:
+    driver = ctypes.CDLL("nvcuda.dll" if sys.platform == "win32" else "libcuda.so.1")
+    _thread.start_new_thread(driver.cuInit, (0,))
+except (OSError, AttributeError, RuntimeError):
+    pass
 _, marker, lifetime, measure_clusters, root, *path = sys.argv
 sys.path.insert(0, root)
 import launchlib

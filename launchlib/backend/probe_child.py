@@ -4,7 +4,6 @@ import dataclasses
 import faulthandler
 import json
 import os
-import threading
 from typing import NoReturn
 
 from launchlib.backend import problems
@@ -31,7 +30,9 @@ def answer(marker: str, lifetime: float, measure_clusters: bool) -> NoReturn:
 
 def _describe_system(measure_clusters: bool) -> System:
     try:
-        devices = tuple(map(describe_device, range(_count_while_loading_libraries())))
+        import_bindings()
+        library_versions()  # The driver is still starting.
+        devices = tuple(map(describe_device, range(device_count())))
     except DriverUnavailableError as error:
         return System(problem=str(error))
     except DriverError as error:
@@ -39,17 +40,6 @@ def _describe_system(measure_clusters: bool) -> System:
     if not devices:
         return System(problem=problems.no_device())
     return System(tuple(map(_with_cluster_size, devices)) if measure_clusters else devices)
-
-
-def _count_while_loading_libraries() -> int:
-    """Both are slow, and the driver starts without the GIL."""
-    # Two threads that both imported the bindings could each see them half made.
-    import_bindings()
-    loader = threading.Thread(target=library_versions, daemon=True)
-    loader.start()
-    count = device_count()
-    loader.join()
-    return count
 
 
 def _with_cluster_size(device: DeviceInfo) -> DeviceInfo:

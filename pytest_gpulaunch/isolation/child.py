@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import atexit
 import contextlib
+import gc
 import io
 import os
 import pickle
@@ -107,6 +108,8 @@ class Child:
         config = self._config
         self._bell.close()
         self._connect(link)
+        if not self.child_input.checks_leaks:  # That check has the collector list every object.
+            gc.freeze()  # To visit an object is to copy its page, and none of these has a handle.
         self._diverted.move_to(self.child_input.folder, inheritance.open_files())
         if basetemp := self.child_input.options["basetemp"]:
             config.option.basetemp = basetemp

@@ -191,6 +191,7 @@ class Children:
             options={**_CHILD_OPTIONS, **copied, "basetemp": self._basetemp(bool(workerinput))},
             workerinput=messages.plain(workerinput),
             prove_device=after_trouble and system.origin == "probed",
+            checks_leaks=self._settings.leaks,
             sanitizer_log=folder / "sanitizer.log" if self._tool else None,
             faulted_fixtures=self._faulted_fixtures,
         )

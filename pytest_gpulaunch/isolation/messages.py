@@ -31,6 +31,7 @@ class ChildInput:
     options: dict[str, object]
     workerinput: dict[str, object] | None
     prove_device: bool
+    checks_leaks: bool
     sanitizer_log: Path | None
     faulted_fixtures: dict[str, str]
     """The error to raise in place of setting up each fixture that faulted an earlier child."""

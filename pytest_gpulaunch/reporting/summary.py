@@ -17,7 +17,7 @@ from pytest_gpulaunch.reporting.timings import write_timings
 
 
 def write_summary(config: pytest.Config, terminal: "pytest.TerminalReporter") -> None:
-    if roles.is_worker(config):
+    if roles.is_worker(config) or roles.is_child(config):
         return
     results = list(config.stash[RESULTS].results())
     machines = machines_of(config)
