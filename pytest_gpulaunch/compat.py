@@ -144,6 +144,10 @@ def rename_item(item: pytest.Item, nodeid: str) -> None:
         item._nodeid = nodeid  # type: ignore[attr-defined,unused-ignore]
 
 
+def remember_location(item: pytest.Item, location: tuple[str, int | None, str]) -> None:
+    vars(item).setdefault("location", location)
+
+
 def skip_at_test(reason: str) -> BaseException:
     """A skip that is reported at the test's line, and not where it is raised."""
     return pytest.skip.Exception(reason, _use_item_location=True)

@@ -90,6 +90,7 @@ def describe_status(code: int) -> str:
     return f"{described} {advice}" if advice else described
 
 
+@functools.cache
 def import_bindings() -> Any:
     try:
         from cuda.bindings import driver

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator
 from typing import Any, final
 
 from launchlib.backend import driver
-from launchlib.backend.driver import CAPTURE_IMPLICIT, call, load_driver
+from launchlib.backend.driver import CAPTURE_IMPLICIT, NOT_INITIALIZED, call, load_driver
 from launchlib.backend.waiting import wait_for_context
 from launchlib.errors import DriverError
 
@@ -165,5 +165,5 @@ def _open_and_close(cu: Any) -> None:
 
 
 def _raise_if_sticky(function_name: str, status: int) -> None:
-    if status and DriverError("", int(status)).sticky:
+    if status and status != NOT_INITIALIZED and DriverError("", int(status)).sticky:
         raise driver.driver_error(function_name, status)

@@ -26,7 +26,6 @@ _POLLING_SECONDS = 0.01
 
 _interrupted = False
 _abandoned: list[_thread.LockType] = []
-_bindings = functools.cache(import_bindings)
 
 
 def was_interrupted() -> bool:
@@ -56,7 +55,7 @@ def wait_for_context(spare_events: list[Any] | None = None) -> int:
 
     An event is left in `spare_events` for the next such wait. The caller destroys it in the end.
     """
-    cu = _bindings()
+    cu = import_bindings()
     if _can_record_contexts() and _hears_signals():
         failed, event = (
             (0, spare_events.pop()) if spare_events else cu.cuEventCreate(_EVENT_WITHOUT_TIMING)
@@ -86,7 +85,7 @@ def wait_in_thread(function: DriverFunction, *args: object) -> int:
     """Any blocking call, in the current context. After an interrupt it goes on unwatched."""
     if not _hears_signals():
         return int(function(*args)[0])
-    cu, finished = _bindings(), threading.Lock()
+    cu, finished = import_bindings(), threading.Lock()
     context = cu.cuCtxGetCurrent()[1]
     outcome: list[int | Exception] = []
 
@@ -141,5 +140,5 @@ def _hears_signals() -> bool:
 
 @functools.cache
 def _can_record_contexts() -> bool:
-    failed, address, *_ = _bindings().cuGetProcAddress(b"cuCtxRecordEvent", 12050, 0)
+    failed, address, *_ = import_bindings().cuGetProcAddress(b"cuCtxRecordEvent", 12050, 0)
     return not failed and bool(address)

@@ -13,6 +13,7 @@ from launchlib.backend.driver import describe_status
 from launchlib.backend.faults import open_and_close_context
 from launchlib.errors import DriverError
 from launchlib.harness.resets import ResetWatch, abandon_resources
+from launchlib.interop.current import capturing_library
 from launchlib.interop.errors import is_cuda_error
 from launchlib.interop.registry import LIBRARIES
 from launchlib.runtime import hooks
@@ -123,11 +124,4 @@ def _flush(files: list[io.IOBase]) -> None:
 
 def is_capturing() -> bool:
     """Whether a library that we know has a graph capture open."""
-    if captures:
-        return True
-    for library in LIBRARIES:
-        # They raise after a fault, and may be partly imported or mocked.
-        with contextlib.suppress(Exception):
-            if library.is_capturing():
-                return True
-    return False
+    return bool(captures or capturing_library())

@@ -20,6 +20,8 @@ class ResetWatch:
         self._opened: list[tuple[weakref.ref[Any], int, int]] = []
         """The state of each launchlib `Context`, its device, and the id of its primary context."""
         self._dead: list[Any] = []
+        self._has_opened = False
+        """Whether a `Context` has been made that no wait has yet seen alive."""
 
     def note_created(self, made: Any) -> None:
         # By its name, since importing the class would load NumPy and the compiler.
@@ -27,10 +29,15 @@ class ResetWatch:
             number = self._contexts.id_of_primary(state.ordinal)
             if number is not None:
                 self._opened.append((weakref.ref(state), state.ordinal, number))
+                self._has_opened = True
 
     def found_one(self) -> bool:
         """Ask after each wait. A context that nobody holds any more ends too, and harms nothing."""
         ids, lost = self._contexts.ids, self._contexts.lost
+        if not (lost or self._has_opened):
+            return False
+        # An open capture may have kept the wait from reading a new one's id.
+        self._has_opened = any(ids.get(ordinal) != number for _, ordinal, number in self._opened)
         released, dead, alive = set(), [], []
         for entry in self._opened:
             reference, ordinal, number = entry

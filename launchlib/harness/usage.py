@@ -1,6 +1,7 @@
 """How much device memory is in use. Every GPU run reads this, so it loads little and is quick."""
 
 import contextlib
+import sys
 import weakref
 from typing import Any, final
 
@@ -20,6 +21,8 @@ class Usage:
     def nbytes(self) -> int:
         """Of launchlib's arrays, real or in a dry run, and by the other libraries' counts."""
         total = self._total
+        if sys.modules.keys().isdisjoint(libraries.PACKAGES):
+            return total
         # A suite that tests its own use of those libraries may have mocked any part of them.
         with contextlib.suppress(Exception):
             total += int(libraries.bytes_in_use().total())

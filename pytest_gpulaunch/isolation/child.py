@@ -7,7 +7,6 @@ parent. It imports no launchlib then, because pytest has yet to mark that for as
 from __future__ import annotations
 
 import atexit
-import contextlib
 import gc
 import io
 import os
@@ -15,7 +14,7 @@ import pickle
 import threading
 import time
 import warnings
-from collections.abc import Generator, Iterator
+from collections.abc import Generator
 from typing import TYPE_CHECKING
 
 import pytest
@@ -24,7 +23,7 @@ from pytest_gpulaunch import compat, roles
 from pytest_gpulaunch.isolation import coverage_data, inheritance, messages, postmortem, teardown
 from pytest_gpulaunch.isolation.exit_status import ExitStatusWriter
 from pytest_gpulaunch.isolation.link import Link
-from pytest_gpulaunch.isolation.messages import ChildInput, Logged
+from pytest_gpulaunch.isolation.messages import ChildInput
 from pytest_gpulaunch.isolation.parameters import fingerprints
 from pytest_gpulaunch.isolation.session_end import FILE_CLOCK_TICK, ChildSessionEnd
 from pytest_gpulaunch.isolation.snapshots import Snapshots
@@ -64,18 +63,17 @@ class _Terminal(io.StringIO):
     def __init__(self, child: Child) -> None:
         super().__init__()
         self._child = child
-        self._on = False
+        self.passes_on = False
 
-    @contextlib.contextmanager
-    def passing_on(self, on: bool) -> Iterator[None]:
-        before, self._on = self._on, on
+    def muted(self) -> _Wrapper:
+        before, self.passes_on = self.passes_on, False
         try:
-            yield
+            return (yield)
         finally:
-            self._on = before
+            self.passes_on = before
 
     def write(self, text: str) -> int:
-        if self._on:
+        if self.passes_on:
             self._child.send(messages.Printed(text))
         return len(text)
 
@@ -222,15 +220,17 @@ class Child:
 
     def _run(self, item: pytest.Item, following: pytest.Item | None) -> None:
         assert self.blame
+        self._terminal.passes_on = True
         try:
-            with self._terminal.passing_on(True):
-                self._config.hook.pytest_runtest_protocol(item=item, nextitem=following)
+            self._config.hook.pytest_runtest_protocol(item=item, nextitem=following)
         except pytest.exit.Exception as stop:
             self.send(messages.Exited(stop.msg, stop.returncode))
             raise
         except KeyboardInterrupt:
             self.send(messages.Exited(None))
             raise
+        finally:
+            self._terminal.passes_on = False
         coverage_data.flush(self._config)
         self._spent = self.blame.verdict is not None or self.blame.watch.was_reset
         self.send(messages.Done(self._spent, item.session.shouldfail, item.session.shouldstop))
@@ -252,25 +252,24 @@ class Child:
         self.send(messages.Entered(phase, self.blame.verdict if self.blame else None))
 
     @pytest.hookimpl(wrapper=True)
-    def pytest_runtest_logstart(self) -> _Wrapper:
-        self.send(Logged("start"))
-        with self._terminal.passing_on(False):
-            return (yield)
+    def pytest_runtest_logstart(
+        self, nodeid: str, location: tuple[str, int | None, str]
+    ) -> _Wrapper:
+        self.send(messages.Started(*messages.plain((nodeid, location))))
+        return (yield from self._terminal.muted())
 
     @pytest.hookimpl(wrapper=True)
     def pytest_runtest_logreport(self, report: pytest.TestReport) -> _Wrapper:
-        with self._terminal.passing_on(False):
-            result = yield
+        result = yield from self._terminal.muted()
         postmortem.flush_output()  # With -s, a test's output comes before its outcome.
         data = self._config.hook.pytest_report_to_serializable(config=self._config, report=report)
-        self.send(Logged("report", messages.plain(data)))
+        self.send(messages.Reported(messages.pickled_plain(data)))
         return result
 
     @pytest.hookimpl(wrapper=True)
     def pytest_runtest_logfinish(self) -> _Wrapper:
-        self.send(Logged("finish"))
-        with self._terminal.passing_on(False):
-            return (yield)
+        self.send(messages.Finished())
+        return (yield from self._terminal.muted())
 
     def pytest_warning_recorded(self, warning_message: warnings.WarningMessage, when: str) -> None:
         if when == "runtest":

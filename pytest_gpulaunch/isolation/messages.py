@@ -1,15 +1,15 @@
 """What a run and its child tell each other."""
 
+import io
+import pickle
 import sys
 import warnings
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any, Literal, NoReturn
 
 import pytest
-
-_PLAIN = frozenset({type(None), str, int, float, bool, bytes})
 
 TestKey = tuple[str, int]
 """An item's full name, and how many earlier items have it too."""
@@ -94,9 +94,20 @@ class GpuFixture:
 
 
 @dataclass(frozen=True)
-class Logged:
-    event: Literal["start", "report", "finish"]
-    report: dict[str, Any] | None = None
+class Started:
+    nodeid: str
+    location: tuple[str, int | None, str]
+
+
+@dataclass(frozen=True)
+class Reported:
+    data: bytes
+    """From `pickled_plain`."""
+
+
+@dataclass(frozen=True)
+class Finished:
+    pass
 
 
 @dataclass(frozen=True)
@@ -156,15 +167,26 @@ def keys_of(items: Sequence[pytest.Item]) -> dict[pytest.Item, TestKey]:
     return keys
 
 
+class _BuiltInsOnly(pickle.Pickler):
+    def reducer_override(self, value: object) -> NoReturn:
+        raise TypeError
+
+
+def pickled_plain(value: object) -> bytes:
+    """Most reports are plain as they are, and the pickler is far quicker to find that out."""
+    try:
+        _BuiltInsOnly(data := io.BytesIO()).dump(value)
+    except TypeError:
+        return pickle.dumps(plain(value))
+    return data.getvalue()
+
+
 def plain(value: Any) -> Any:
     """`value` in built-in types, anything else as its text, so that it is sure to arrive."""
-    if type(value) in _PLAIN:
+    if value is None or type(value) in (str, int, float, bool, bytes):
         return value
-    if isinstance(value, dict | Mapping):
-        return {
-            (key if type(key) is str else plain(key)): each if type(each) in _PLAIN else plain(each)
-            for key, each in value.items()
-        }
+    if isinstance(value, Mapping):
+        return {plain(key): plain(each) for key, each in value.items()}
     for kind in (list, tuple, set, frozenset):
         if isinstance(value, kind):
             return kind(map(plain, value))

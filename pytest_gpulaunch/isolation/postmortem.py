@@ -84,8 +84,10 @@ class DivertedOutput:
 
 def flush_output() -> None:
     for stream in (sys.stdout, sys.stderr, sys.__stdout__, sys.__stderr__):
-        with contextlib.suppress(Exception):  # A test may have closed it, or put anything there.
+        try:
             cast("TextIO", stream).flush()
+        except Exception:  # A test may have closed it, or put anything there.
+            continue
 
 
 def _redirect(destinations: dict[int, int], captures: dict[str, Any]) -> None:

@@ -55,6 +55,7 @@ class Relay:
         self._blame = blame
         self._stopper = stopper
         self._timeout = settings.timeout
+        self._timeout_flag = options.spelling(config, options.TIMEOUT)
         self._children = Children(config, tool, settings)
         self._running: dict[_Variables, ChildProcess] = {}
         self._keys: dict[pytest.Item, messages.TestKey] = {}
@@ -186,7 +187,7 @@ class Relay:
         child.run(messages.Run(test, following, item.session.testsfailed), self._captures)
         replay = Replay(item, child, teardown_error)
         own_limit = nearest(item, Timeout) is not None
-        whose = "requires_gpu" if own_limit else options.spelling(self._config, options.TIMEOUT)
+        whose = "requires_gpu" if own_limit else self._timeout_flag
         if not replay.follow(self._limit_of(item), None if own_limit else self._timeout, whose):
             self._had_trouble = True
             patience = 0 if replay.killed else _PATIENCE_SECONDS

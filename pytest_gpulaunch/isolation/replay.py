@@ -1,5 +1,6 @@
 """Running one test in a child, and reporting it here as if it had run here."""
 
+import pickle
 import time
 from typing import Any
 
@@ -18,7 +19,7 @@ _CATCH_UP_SECONDS = 0.1
 
 class Replay:
     def __init__(self, item: pytest.Item, child: ChildProcess, teardown_error: str | None) -> None:
-        self._item = item
+        self._item, self._hook = item, item.ihook
         self._child = child
         self._teardown_error = teardown_error
         """From fixtures in another process."""
@@ -69,11 +70,13 @@ class Replay:
                     self._entered, self._entered_at = message, time.time()
                 case messages.GpuFixture(tearing_down) if fixture_limit and not limit:
                     self._deadline = time.monotonic() + fixture_limit if tearing_down else None
-                case messages.Logged("start"):
+                case messages.Reported(data):
+                    self._log(self._rebuilt(pickle.loads(data)))
+                case messages.Started(nodeid, location):
+                    if nodeid == item.nodeid:  # To work it out again takes as long as a test.
+                        compat.remember_location(item, location)
                     self._start()
-                case messages.Logged("report", dict(data)):
-                    self._log(self._rebuilt(data))
-                case messages.Logged("finish"):
+                case messages.Finished():
                     self._finish()
                 case messages.Printed(text):
                     item.config.get_terminal_writer().write(text, flush=True)
@@ -173,9 +176,7 @@ class Replay:
     def _start(self) -> None:
         self._started = True
         self._reports.clear()
-        self._item.ihook.pytest_runtest_logstart(
-            nodeid=self._item.nodeid, location=self._item.location
-        )
+        self._hook.pytest_runtest_logstart(nodeid=self._item.nodeid, location=self._item.location)
 
     def _log(self, report: pytest.TestReport) -> None:
         if report.when == "teardown" and self._teardown_error:
@@ -183,16 +184,14 @@ class Replay:
             report.outcome, report.longrepr = "failed", f"{self._teardown_error}\n{own}".rstrip()
         if not compat.is_subtest(report):  # Its report does not end the call.
             self._reports[report.when] = report
-        self._item.ihook.pytest_runtest_logreport(report=report)
+        self._hook.pytest_runtest_logreport(report=report)
 
     def _finish(self) -> None:
         self._started = False
-        self._item.ihook.pytest_runtest_logfinish(
-            nodeid=self._item.nodeid, location=self._item.location
-        )
+        self._hook.pytest_runtest_logfinish(nodeid=self._item.nodeid, location=self._item.location)
 
     def _warn(self, warned: messages.Warned) -> None:
         details = {"when": "runtest", "nodeid": self._item.nodeid, "location": None}
-        self._item.ihook.pytest_warning_recorded.call_historic(
+        self._hook.pytest_warning_recorded.call_historic(
             kwargs={"warning_message": warned.rebuilt(), **details}
         )

@@ -283,3 +283,23 @@ def test_resets_and_fails(run): sound(run); driver.cuDevicePrimaryCtxReset(0); a
 def test_after(run): sound(run)
 """)
     assert (len(results), set(failed(results))) == (3, {"resets_and_fails"})
+
+
+@needs("torch")
+@pytest.mark.parametrize("start", ["pass", "torch.cuda.is_available()"])
+def test_forked_children_use_the_gpu_and_name_their_kernels(run_suite, start):
+    results = run_suite(f"""
+import os, time, torch
+IMPORTED_IN = os.getpid()
+time.sleep(0.3)
+import colorsys
+{start}
+@pytest.mark.parametrize("n", range(3))
+def test_guilty(run, n): sound_torch(); run("illegal_address")
+def test_sound(run):
+    sound(run), sound_torch()
+    assert (np.ones((512, 512)) @ np.ones((512, 512))).sum() == torch.ones(512**2).sum() * 512
+    assert IMPORTED_IN != os.getpid()
+""")
+    assert (len(results), len(failed(results)), results["test_sound"]) == (4, 3, None)
+    assert all("Faulting kernel: illegal_address" in text for text in failed(results).values())

@@ -1,0 +1,193 @@
+"""Children after the first are forked from a snapshot, and must be as good as fresh ones."""
+
+import os
+import select
+import subprocess
+import sys
+import textwrap
+
+import pytest
+
+pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="snapshots need /proc")
+
+STORM = """
+    @expects_device_fault
+    @pytest.mark.parametrize("n", range(4))
+    def test_it(cuda_context, n, request, tmp_path):
+        {}
+        run(cuda_context, "fault")
+"""
+
+
+def storm(suite, before, body):
+    suite.tests(textwrap.dedent(before) + textwrap.dedent(STORM.format(body)))
+
+
+def importers(suite):
+    """For each test, the number of the process that did what it noted, in order of appearance."""
+    noted = [text for _, text in suite.notes()]
+    return [list(dict.fromkeys(noted)).index(each) for each in noted]
+
+
+def test_later_children_neither_import_nor_share_what_tests_change(suite, tmp_path):
+    before = """
+        import random
+        IMPORTED_IN, SEEN = os.getpid(), []
+        random.seed(1)
+    """
+    body = """SEEN.append(n); note(IMPORTED_IN)
+        assert SEEN == [n] and random.random() == random.Random(1).random()
+        (tmp_path / "mine").touch()
+        with pytest.raises(ChildProcessError): os.wait()"""
+    storm(suite, before, body)
+    result = suite.run("-Werror", f"--basetemp={tmp_path / 'base'}")
+    result.pytest.assert_outcomes(passed=4)
+    assert (result.returncode, result.stderr) == (0, "")
+    assert importers(suite) == [0, 1, 1, 1]
+    assert len(list(tmp_path.glob("base/child*/test_it_?_0/mine"))) == 3
+
+
+def test_a_suite_that_starts_cuda_as_it_is_imported_goes_on_from_just_before(suite):
+    suite.pytester.makepyfile(
+        slow="import os, time; BEFORE = os.getpid(); time.sleep(0.3)",
+        eager="import os; from cuda.bindings import driver; driver.cuInit(0); AFTER = os.getpid()",
+    )
+    suite.pytester.makeconftest("import slow, eager")
+    storm(suite, "import slow, eager", "note(slow.BEFORE); assert eager.AFTER == os.getpid()")
+    suite.run().pytest.assert_outcomes(passed=4)
+    assert importers(suite) == [0, 1, 1, 1]
+
+
+def test_what_a_conftest_makes_and_cleans_up_is_made_for_each_child(suite):
+    suite.pytester.makeconftest("""
+        import shutil, tempfile
+        def pytest_configure(config):
+            config.scratch = tempfile.mkdtemp(dir=".", prefix="scratch")
+            open(f"{config.scratch}/lock", "w").close()
+        def pytest_unconfigure(config):
+            shutil.rmtree(config.scratch)
+    """)
+    storm(suite, "", "assert os.listdir(request.config.scratch) == ['lock']")
+    result = suite.run()
+    result.pytest.assert_outcomes(passed=4)
+    assert (result.stderr, list(suite.path.glob("scratch*"))) == ("", [])
+
+
+def test_a_fork_that_is_of_no_use_gives_way_to_a_fresh_child(suite):
+    suite.pytester.makeconftest("""
+        import os, time
+        MINE = os.getpid()
+        time.sleep(0.3)
+        import colorsys
+        from cuda.bindings import driver
+        driver.cuInit(0)
+        collect_ignore = [] if MINE == os.getpid() else ["test_it.py"]
+    """)
+    storm(suite, "", "pass")
+    result = suite.run()
+    result.pytest.assert_outcomes(passed=4)
+    assert result.returncode == 0
+
+
+def test_forks_crash_time_out_and_are_covered_as_other_children_are(suite):
+    names = ["first", "second", "third"]
+    suite.pytester.makepyfile(lib="".join(f"def {name}():\n    pass\n" for name in names))
+    suite.tests("""
+        import lib
+        IMPORTED_IN = os.getpid()
+        def test_exit(): os._exit(3)
+        def test_fault(cuda_context): lib.first(); run(cuda_context, "fault")
+        def test_segfault(): print("last words"); ctypes.string_at(0)
+        @requires_gpu(timeout=0.5)
+        def test_stuck(): time.sleep(30)
+        def test_fault_again(cuda_context): lib.second(); run(cuda_context, "fault")
+        def test_sound(stream): lib.third(); assert IMPORTED_IN != os.getpid()
+    """)
+    result = suite.run("--cov=lib", "--cov-fail-under=100", plugins=["pytest_cov"])
+    result.pytest.assert_outcomes(passed=1, failed=5)
+    result.pytest.stdout.fnmatch_lines(
+        [
+            "*killed by signal 11*",
+            "*line 6 in test_segfault",
+            "last words",
+            "Timed out after 0.5 s*",
+            "*line 8 in test_stuck",
+            "Required test coverage of 100% reached*",
+        ]
+    )
+
+
+@pytest.mark.parametrize("ending", ["pass", "os.kill(RUN, 9); time.sleep(200)"])
+def test_neither_the_snapshot_nor_a_folder_outlives_the_run(suite, tmp_path, ending):
+    os.mkfifo(suite.path / "held")
+    held = os.open(suite.path / "held", os.O_RDONLY | os.O_NONBLOCK)
+    # Every process of the run has it as its standard error.
+    suite.pytester.makepyfile(
+        sitecustomize="""
+        import os
+        os.dup2(os.open("held", os.O_WRONLY), 2)
+        os.environ.setdefault("RUN", str(os.getpid()))
+        """
+    )
+    before = "RUN, IMPORTED_IN = int(os.environ['RUN']), os.getpid()"
+    storm(suite, before, f"if n == 3: note(IMPORTED_IN != os.getpid()); {ending}")
+    suite.run(env={"TMPDIR": str(tmp_path), "PYTHONPATH": str(suite.path)})
+    try:
+        assert select.select([held], [], [], 20)[0]
+        assert os.read(held, 1000) == b""
+    finally:
+        os.close(held)
+    assert suite.notes() == [(0, "True")]
+    assert not list(tmp_path.glob("gpulaunch-*"))
+
+
+def test_a_run_with_no_fault_takes_no_snapshot(suite):
+    suite.pytester.makeconftest("import os; os.register_at_fork(before=os.abort)")
+    suite.tests("def test_it(stream): pass")
+    suite.run("--gpu-timeout=60").pytest.assert_outcomes(passed=1)
+
+
+JUDGE = """
+import ctypes, mmap, os, socket, subprocess, sys, threading
+from pathlib import Path
+from pytest_gpulaunch.isolation import inheritance
+
+def judge(code, filename):
+    watched = inheritance.Inheritance(Path("childs-own").absolute())
+    sys.addaudithook(lambda event, args: event in inheritance.EVENTS and watched.note(event, args))
+    exec(compile(code, filename, "exec"), globals())
+    return watched.can_be_shared() and not inheritance.has_other_threads()
+
+for code, filename in zip(sys.argv[1::2], sys.argv[2::2]):
+    if not os.fork():
+        print(judge(code, filename), flush=True)
+        os._exit(0)
+    os.wait()
+"""
+PROJECT, LIBRARY = "/project/conftest.py", "/venv/site-packages/library.py"
+SHAREABLE = {
+    ("open('old').close(); os.mkdir('gone'); os.rmdir('gone')", PROJECT): True,
+    ("os.mkdir('__pycache__'); os.mkdir('childs-own')", PROJECT): True,
+    ("os.mkdir('new')", LIBRARY): False,
+    ("Path('new').mkdir(exist_ok=True)", LIBRARY): True,
+    ("Path('new').mkdir(exist_ok=True)", PROJECT): False,
+    ("Path('old').write_text('')", PROJECT): False,
+    ("kept = open('old')", LIBRARY): False,
+    ("kept = socket.socketpair()", LIBRARY): False,
+    ("kept = mmap.mmap(-1, 10)", LIBRARY): False,
+    ("subprocess.run('true')", LIBRARY): True,
+    ("subprocess.run('true')", PROJECT): False,
+    ("kept = subprocess.Popen('true')", LIBRARY): False,
+    (
+        "c = ctypes.CDLL(None); c.pthread_create((ctypes.c_long * 1)(), None, c.pause, None)",
+        LIBRARY,
+    ): False,
+}
+
+
+def test_what_keeps_a_process_from_being_shared(tmp_path):
+    (tmp_path / "old").touch()
+    command = [sys.executable, "-c", JUDGE, *(each for case in SHAREABLE for each in case)]
+    said = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, check=True)
+    verdicts = [word == "True" for word in said.stdout.split()]
+    assert dict(zip(SHAREABLE, verdicts, strict=True)) == SHAREABLE
