@@ -88,10 +88,6 @@ def summarise_sanitizer(counts: Counter[str]) -> Summary:
     return Summary(f"watched {plural(counts['tests'], 'test')}{unpooled}", gaps)
 
 
-def summarise(log: Path) -> str | None:
-    return sanitizer_log.summarise(log.read_text(errors="replace"), {}) if log.exists() else None
-
-
 class Findings:
     """In the child. The tool prints only its first errors, so a finding ends the child."""
 

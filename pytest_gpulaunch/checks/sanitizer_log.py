@@ -22,6 +22,10 @@ _FUNCTION = re.compile(r"(\w+)(?:<.*>)?(?:\(.*\))?[+:]0x[0-9a-f]+$")
 _THREAD_OR_ADDRESS = re.compile(r"\(\d+,\d+,\d+\)|(?<!\+)0x[0-9a-f]+|[\d,]+ bytes (after|before)")
 
 
+def summarise_file(log: Path) -> str | None:
+    return summarise(log.read_text(errors="replace"), {}) if log.exists() else None
+
+
 def summarise(text: str, sources: Mapping[str, str]) -> str | None:
     """The findings, those of many threads at one place as one. `sources` maps text to file name."""
     alike = defaultdict(list)

@@ -6,7 +6,6 @@ from typing import Any, NamedTuple
 
 import pytest
 
-from launchlib.harness.fake_gpu import can_follow_other_kernels
 from pytest_gpulaunch import compat
 from pytest_gpulaunch.devices import Machine, tested_machine
 from pytest_gpulaunch.fixtures import uses_our_fixtures
@@ -71,8 +70,10 @@ def gate(config: pytest.Config, tests: GpuTests, items: list[pytest.Item]) -> No
 
 def _judge(machine: Machine, requirements: tuple[Requirement, ...], uses_fixtures: bool) -> Gate:
     reason = why_not_on(machine, requirements)
-    if machine.is_dry and not (uses_fixtures or can_follow_other_kernels()):
-        reason = reason or _OUT_OF_A_DRY_RUNS_REACH
+    if machine.is_dry and not uses_fixtures:
+        from launchlib.harness.fake_gpu import can_follow_other_kernels  # Slow to import.
+
+        reason = reason or (None if can_follow_other_kernels() else _OUT_OF_A_DRY_RUNS_REACH)
     return Gate(requirements, machine, reason)
 
 

@@ -3,7 +3,7 @@
 import contextlib
 from collections.abc import Generator, Iterator
 from functools import partial
-from typing import Literal
+from typing import TYPE_CHECKING, Literal
 
 import pytest
 
@@ -16,10 +16,12 @@ from launchlib.harness.faults import (
     keep_objects_alive,
 )
 from pytest_gpulaunch import compat
-from pytest_gpulaunch.checks.sanitizer import Findings
 from pytest_gpulaunch.gating.directives import ExpectsFault, nearest
 from pytest_gpulaunch.gating.discovery import MARK
 from pytest_gpulaunch.session import is_ctrl_c
+
+if TYPE_CHECKING:
+    from pytest_gpulaunch.checks.sanitizer import Findings
 
 Phase = Literal["setup", "call", "teardown"]
 _Wrapper = Generator[None, None, None]
@@ -35,7 +37,7 @@ _NO_FAULT = (
 class Blame:
     """Its wrappers are innermost, so what a kernel prints is captured with its test."""
 
-    def __init__(self, config: pytest.Config, findings: Findings | None) -> None:
+    def __init__(self, config: pytest.Config, findings: "Findings | None") -> None:
         self.watch = FaultWatch()
         self.fault: DriverError | None = None
         self.verdict: str | None = None

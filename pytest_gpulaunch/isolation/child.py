@@ -20,6 +20,7 @@ from typing import TYPE_CHECKING
 import pytest
 
 from pytest_gpulaunch import compat, roles
+from pytest_gpulaunch.fixtures import CONTEXT_FIXTURE
 from pytest_gpulaunch.isolation import coverage_data, inheritance, messages, postmortem, teardown
 from pytest_gpulaunch.isolation.exit_status import ExitStatusWriter
 from pytest_gpulaunch.isolation.link import Link
@@ -180,6 +181,8 @@ class Child:
                 self._config.pluginmanager.unregister(plugin)
         keys = messages.keys_of(session.items)
         items, parameters = {key: item for item, key in keys.items()}, fingerprints(keys)
+        if any(CONTEXT_FIXTURE in getattr(item, "fixturenames", ()) for item in keys):
+            from launchlib import Context  # noqa: F401 (or each fork would import it)
         has_same_tests = self._snapshots and self._snapshots.finish()
         if problem := self._why_no_gpu():
             self.send(messages.Unable(f"it cannot use the GPU either. {problem}"))

@@ -13,7 +13,7 @@ from pathlib import Path
 import pytest
 
 from pytest_gpulaunch import compat, options, roles
-from pytest_gpulaunch.checks import sanitizer
+from pytest_gpulaunch.checks import sanitizer_log
 from pytest_gpulaunch.devices import machine_of
 from pytest_gpulaunch.isolation import coverage_data, messages, neighbours, parameters, postmortem
 from pytest_gpulaunch.isolation.exit_status import ExitStatusReader
@@ -86,6 +86,8 @@ class Children:
         args = [*(f"-p{name}" for name in named), *config.invocation_params.args]
         command = python_command(self._import_path, args)
         if self._tool and child_input.sanitizer_log:
+            from pytest_gpulaunch.checks import sanitizer
+
             command[:0] = sanitizer.command(self._tool, self._settings, child_input.sanitizer_log)
         variables = coverage_data.child_environment(config, folder)
         variables = {**self._environment, **variables, **environment}
@@ -143,7 +145,7 @@ class Children:
             self._exit_status.read(folder)
             self._faulted_fixtures |= postmortem.read_note(folder, postmortem.FAULTED_FIXTURE) or {}
             log = child.child_input.sanitizer_log
-            return sanitizer.summarise(log) if log else None
+            return sanitizer_log.summarise_file(log) if log else None
         finally:
             shutil.rmtree(folder, ignore_errors=True)
 

@@ -3,7 +3,6 @@
 import pytest
 
 from pytest_gpulaunch import roles
-from pytest_gpulaunch.checks.sanitizer import Findings, locate_tool
 from pytest_gpulaunch.devices import machine_of
 from pytest_gpulaunch.isolation.blame import Blame
 from pytest_gpulaunch.isolation.relay import Relay
@@ -20,6 +19,8 @@ def start(config: pytest.Config, settings: Settings) -> None:
     child = plugins.get_plugin(roles.CHILD_PLUGIN)
     has_device = machine_of(config).device is not None
     is_controller = roles.is_controller(config)
+    if settings.sanitize:  # This loads NumPy and the compiler, which other runs may not need.
+        from pytest_gpulaunch.checks.sanitizer import Findings, locate_tool
     # A controller's workers may be on other machines.
     needs_tool = settings.sanitize and not child and (has_device or not is_controller)
     tool = locate_tool(config, settings) if needs_tool else None

@@ -7,7 +7,7 @@ from typing import Any
 import pytest
 
 from pytest_gpulaunch import compat
-from pytest_gpulaunch.checks import sanitizer
+from pytest_gpulaunch.checks import sanitizer_log
 from pytest_gpulaunch.gating.per_device import original_id
 from pytest_gpulaunch.isolation import messages, postmortem, synthetic_reports
 from pytest_gpulaunch.isolation.blame import Phase, failure
@@ -130,7 +130,7 @@ class Replay:
             return
         verdict = self._entered.verdict if self._entered else None
         log = self._child.child_input.sanitizer_log
-        if log and not verdict and (found := sanitizer.summarise(log)):
+        if log and not verdict and (found := sanitizer_log.summarise_file(log)):
             what_happened += f"\n\ncompute-sanitizer had found:\n{found}"
         stack = postmortem.read_stack(self._child.child_input.folder)
         text = "\n\n".join(filter(None, [what_happened, stack]))

@@ -277,3 +277,11 @@ def test_a_context_that_other_threads_may_use_is_not_reset(suite, module, busy, 
     result = suite.run()
     assert result.outcomes == {"guilty": "FAILED", "sound": "PASSED"}
     assert len(result.calls_to("cuDevicePrimaryCtxReset")) == resets
+
+
+def test_watching_for_faults_loads_neither_numpy_nor_the_compiler(suite):
+    suite.pytester.makepyfile("""
+        import sys
+        def test_it(gpu_info): assert not {"numpy", "launchlib.compiler.building"} & {*sys.modules}
+    """)
+    suite.run().pytest.assert_outcomes(passed=1)
