@@ -51,11 +51,13 @@ class Blame:
         """Whether the guilty test has been reported as failed."""
         self._higher_scope_errors: list[BaseException] = []
         """From the fixtures that would have outlived the guilty test."""
-        installed = contextlib.ExitStack()
-        config.add_cleanup(installed.close)
-        installed.enter_context(self.watch.installed())
-        if not findings:  # The sanitizer has taken CUPTI's place, and names kernels itself.
-            installed.enter_context(kernels.following_launches())
+        self._installed = contextlib.ExitStack()
+        config.add_cleanup(self._installed.close)
+        self._installed.enter_context(self.watch.installed())
+
+    def follow_launches(self) -> None:
+        if not self._findings:  # The sanitizer has taken CUPTI's place, and names kernels itself.
+            self._installed.enter_context(kernels.following_launches())
 
     @pytest.hookimpl(wrapper=True, trylast=True)
     def pytest_runtest_setup(self, item: pytest.Item) -> _Wrapper:

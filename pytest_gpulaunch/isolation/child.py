@@ -10,11 +10,11 @@ import atexit
 import gc
 import io
 import os
-import pickle
 import threading
 import time
 import warnings
 from collections.abc import Generator
+from pickle import dumps, loads
 from typing import TYPE_CHECKING
 
 import pytest
@@ -24,7 +24,7 @@ from pytest_gpulaunch.fixtures import CONTEXT_FIXTURE
 from pytest_gpulaunch.isolation import coverage_data, inheritance, messages, postmortem, teardown
 from pytest_gpulaunch.isolation.exit_status import ExitStatusWriter
 from pytest_gpulaunch.isolation.link import Link
-from pytest_gpulaunch.isolation.messages import ChildInput
+from pytest_gpulaunch.isolation.messages import ChildInput, pickled, pickled_plain
 from pytest_gpulaunch.isolation.parameters import fingerprints
 from pytest_gpulaunch.isolation.session_end import FILE_CLOCK_TICK, ChildSessionEnd
 from pytest_gpulaunch.isolation.snapshots import Snapshots
@@ -98,8 +98,8 @@ class Child:
     def _connect(self, link: Link) -> Link | None:
         """Returns the link for a snapshot, if the parent wants one."""
         self._link = link
-        self.child_input: ChildInput = link.receive()
         self._bell, *requests = map(Link, link.receive_descriptors())
+        self.child_input: ChildInput = link.receive()
         return requests[0] if requests else None
 
     def _resume(self, link: Link) -> None:
@@ -119,8 +119,11 @@ class Child:
             self._session_end.note_fork()
 
     def send(self, message: object) -> None:
+        self._send_pickled(dumps(message))
+
+    def _send_pickled(self, data: bytes) -> None:
         with self._sending:
-            self._link.send(message)
+            self._link.send_pickled(data)
 
     @pytest.hookimpl(wrapper=True, tryfirst=True)
     def pytest_load_initial_conftests(self, early_config: pytest.Config) -> _Wrapper:
@@ -164,7 +167,7 @@ class Child:
 
     @pytest.hookimpl(tryfirst=True, optionalhook=True)
     def pytest_gpulaunch_probe(self) -> System | None:
-        return pickle.loads(self.child_input.system) if self.child_input.system else None
+        return loads(self.child_input.system) if self.child_input.system else None
 
     def pytest_collectreport(self, report: pytest.CollectReport) -> None:
         if report.failed:
@@ -176,7 +179,8 @@ class Child:
     @pytest.hookimpl(tryfirst=True)
     def pytest_runtestloop(self, session: pytest.Session) -> bool:
         # These would write the cache that the parent writes, and that the next child selects by.
-        for name in compat.CACHE_WRITERS:
+        # It alone counts the results, too.
+        for name in (*compat.CACHE_WRITERS, "gpulaunch-results"):
             if plugin := self._config.pluginmanager.get_plugin(name):
                 self._config.pluginmanager.unregister(plugin)
         keys = messages.keys_of(session.items)
@@ -184,6 +188,8 @@ class Child:
         if any(CONTEXT_FIXTURE in getattr(item, "fixturenames", ()) for item in keys):
             from launchlib import Context  # noqa: F401 (or each fork would import it)
         has_same_tests = self._snapshots and self._snapshots.finish()
+        if self.blame:
+            self.blame.follow_launches()  # Only now, as a process that uses CUPTI is not forked.
         if problem := self._why_no_gpu():
             self.send(messages.Unable(f"it cannot use the GPU either. {problem}"))
             return True
@@ -236,8 +242,9 @@ class Child:
             self._terminal.passes_on = False
         coverage_data.flush(self._config)
         self._spent = self.blame.verdict is not None or self.blame.watch.was_reset
-        self.send(messages.Done(self._spent, item.session.shouldfail, item.session.shouldstop))
-        self._bell.send(None)
+        stops = item.session.shouldfail, item.session.shouldstop
+        self._send_pickled(pickled(messages.Done, self._spent, *stops))
+        self._bell.send_pickled(b"")
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_runtest_setup(self) -> None:
@@ -252,7 +259,7 @@ class Child:
         self._enter("teardown")
 
     def _enter(self, phase: Phase) -> None:
-        self.send(messages.Entered(phase, self.blame.verdict if self.blame else None))
+        self._send_pickled(pickled(messages.Entered, phase, self.blame and self.blame.verdict))
 
     @pytest.hookimpl(wrapper=True)
     def pytest_runtest_logstart(
@@ -266,12 +273,12 @@ class Child:
         result = yield from self._terminal.muted()
         postmortem.flush_output()  # With -s, a test's output comes before its outcome.
         data = self._config.hook.pytest_report_to_serializable(config=self._config, report=report)
-        self.send(messages.Reported(messages.pickled_plain(data)))
+        self._send_pickled(pickled_plain(data))
         return result
 
     @pytest.hookimpl(wrapper=True)
     def pytest_runtest_logfinish(self) -> _Wrapper:
-        self.send(messages.Finished())
+        self._send_pickled(pickled(messages.Finished))
         return (yield from self._terminal.muted())
 
     def pytest_warning_recorded(self, warning_message: warnings.WarningMessage, when: str) -> None:

@@ -1,17 +1,22 @@
 """One end of a socket between two of a run's processes. Both are ours, so messages are pickled."""
 
 import contextlib
+import functools
 import os
 import select
 import socket
 import struct
 from collections.abc import Iterator, Sequence
 from os import read, write  # A test may mock those of `os`.
-from pickle import HIGHEST_PROTOCOL, dumps, loads
+from pickle import dumps, loads
 from typing import Any
 
 _LENGTH = struct.Struct("Q")
 _MOST_DESCRIPTORS = 2
+_CHUNK_BYTES = 2**16
+# Every test sends the same few short messages, and nobody changes one.
+_LONGEST_USUAL = 140
+_loads_usual = functools.lru_cache(16)(loads)
 
 
 class Link:
@@ -21,6 +26,7 @@ class Link:
         os.set_inheritable(descriptor, False)
         os.set_blocking(descriptor, True)  # A project may have set a timeout for new sockets.
         self.descriptor = descriptor
+        self._unread = bytearray()
         self._poll = select.poll()
         self._poll.register(descriptor, select.POLLIN)
 
@@ -30,25 +36,29 @@ class Link:
         return cls(one.detach()), cls(other.detach())
 
     def send(self, message: object) -> None:
-        data = dumps(message, HIGHEST_PROTOCOL)
+        self.send_pickled(dumps(message))
+
+    def send_pickled(self, data: bytes) -> None:
         rest = memoryview(_LENGTH.pack(len(data)) + data)
         while rest:
             rest = rest[write(self.descriptor, rest) :]
 
     def receive(self) -> Any:
         """Raises `EOFError` or `ConnectionError` if the other end is closed."""
-        (length,) = _LENGTH.unpack(self._read(_LENGTH.size))
-        return loads(self._read(length))
+        (length,) = _LENGTH.unpack(self._take(_LENGTH.size))
+        return (_loads_usual if length <= _LONGEST_USUAL else loads)(self._take(length))
 
     def has_data(self, within: float) -> bool:
         """Its end counts too."""
-        return bool(self._poll.poll(1000 * within))
+        return bool(self._unread or self._poll.poll(1000 * within))
 
     def discard(self) -> bool:
         """Wait for some bytes, whole messages or not. Returns false at the end."""
-        return bool(read(self.descriptor, 2**16))
+        had, self._unread = self._unread, bytearray()
+        return bool(had or read(self.descriptor, _CHUNK_BYTES))
 
     def send_descriptors(self, links: Sequence["Link"]) -> None:
+        """Before any message, since reading that would pass over them."""
         with self._socket() as ours:
             socket.send_fds(ours, [b"."], [link.descriptor for link in links])
 
@@ -65,14 +75,15 @@ class Link:
         if descriptor >= 0:
             os.close(descriptor)
 
-    def _read(self, length: int) -> bytes:
-        parts = []
-        while length:
-            parts.append(part := read(self.descriptor, min(length, 2**20)))
-            if not part:
+    def _take(self, length: int) -> bytes:
+        unread = self._unread
+        while len(unread) < length:
+            if not (more := read(self.descriptor, _CHUNK_BYTES)):
                 raise EOFError
-            length -= len(part)
-        return b"".join(parts)
+            unread += more
+        taken = bytes(unread[:length])
+        del unread[:length]
+        return taken
 
     @contextlib.contextmanager
     def _socket(self) -> Iterator[Any]:

@@ -1,5 +1,6 @@
-"""What a run and its child tell each other."""
+"""What a run and its child tell each other. A test's report travels as a bare dict."""
 
+import functools
 import io
 import pickle
 import sys
@@ -22,7 +23,7 @@ PackedFingerprints = dict[tuple[str, str], bytes]
 
 @dataclass(frozen=True)
 class ChildInput:
-    """The first message to a child. Its bell follows, then any link for its snapshot."""
+    """The first message to a child. Its bell, and any link for its snapshot, come before."""
 
     folder: Path
     """The child's own, for what must be readable after it has died."""
@@ -100,12 +101,6 @@ class Started:
 
 
 @dataclass(frozen=True)
-class Reported:
-    data: bytes
-    """From `pickled_plain`."""
-
-
-@dataclass(frozen=True)
 class Finished:
     pass
 
@@ -165,6 +160,12 @@ def keys_of(items: Sequence[pytest.Item]) -> dict[pytest.Item, TestKey]:
         seen[name] = earlier = seen.get(name, -1) + 1
         keys[item] = (name, earlier)
     return keys
+
+
+@functools.lru_cache(16)
+def pickled(kind: type, *fields: object) -> bytes:
+    """For those that every test sends."""
+    return pickle.dumps(kind(*fields))
 
 
 class _BuiltInsOnly(pickle.Pickler):

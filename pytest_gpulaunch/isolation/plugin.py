@@ -42,4 +42,5 @@ def start(config: pytest.Config, settings: Settings) -> None:
             "gpulaunch-scoped-fixtures",
         )
     else:
+        blame.follow_launches()
         plugins.register(Relay(config, settings, blame, stopper, tool), "gpulaunch-relay")

@@ -80,8 +80,8 @@ class Snapshot:
     def fork(self, link: Link, group: int) -> Fork:
         """Raises `OSError` if there is no copy, or it is still waiting for the last fork to die."""
         if self._last is None or self._last.is_reaped:
-            self._link.send(group)
             self._link.send_descriptors([link])
+            self._link.send(group)
             if self._link.has_data(10 * _DYING_SECONDS):
                 with contextlib.suppress(EOFError):
                     self._last = Fork(self._link)
@@ -131,9 +131,9 @@ class ChildProcess:
             self._process = launch(theirs, self._warden.pid)
             unless_started.pop_all()
             theirs.close()
-            self.send(child_input)
             with contextlib.suppress(ConnectionError):
                 self._link.send_descriptors(handed_over)
+        self.send(child_input)
 
     def send(self, message: object) -> None:
         with contextlib.suppress(ConnectionError):  # The next `receive` says how it died.

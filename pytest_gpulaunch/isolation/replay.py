@@ -1,6 +1,5 @@
 """Running one test in a child, and reporting it here as if it had run here."""
 
-import pickle
 import time
 from typing import Any
 
@@ -64,14 +63,14 @@ class Replay:
         self._deadline = time.monotonic() + limit if limit else None
         while True:
             match message := self._receive():
+                case dict():
+                    self._log(self._rebuilt(message))
                 case messages.Entered(phase):
                     if phase == "setup" and self._entered and limit:  # A retry starts afresh.
                         self._deadline = time.monotonic() + limit
                     self._entered, self._entered_at = message, time.time()
                 case messages.GpuFixture(tearing_down) if fixture_limit and not limit:
                     self._deadline = time.monotonic() + fixture_limit if tearing_down else None
-                case messages.Reported(data):
-                    self._log(self._rebuilt(pickle.loads(data)))
                 case messages.Started(nodeid, location):
                     if nodeid == item.nodeid:  # To work it out again takes as long as a test.
                         compat.remember_location(item, location)

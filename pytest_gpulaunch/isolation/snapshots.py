@@ -125,8 +125,8 @@ class Snapshots:
     def _serve(self) -> Link:
         """Fork a child for each request, and say how it ended. Returns only in those."""
         while True:
-            group = self._requests.receive()
             (descriptor,) = self._requests.receive_descriptors()
+            group = self._requests.receive()
             if not (process := _fork_quietly()):
                 os.setpgid(0, group)
                 return Link(descriptor)

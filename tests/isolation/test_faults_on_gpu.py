@@ -292,7 +292,7 @@ def test_forked_children_use_the_gpu_and_name_their_kernels(run_suite, start):
 import os, time, torch
 IMPORTED_IN = os.getpid()
 time.sleep(0.3)
-import colorsys
+import wave
 {start}
 @pytest.mark.parametrize("n", range(3))
 def test_guilty(run, n): sound_torch(); run("illegal_address")
