@@ -24,6 +24,7 @@ from pytest_gpulaunch.isolation.process import (
     Snapshot,
     afresh,
     python_command,
+    removed_afterwards,
 )
 from pytest_gpulaunch.isolation.session_end import ParentSessionEnd
 from pytest_gpulaunch.settings import Settings
@@ -136,7 +137,7 @@ class Children:
         `whole` says that no other process has run a test, or will.
         """
         folder = child.child_input.folder
-        try:
+        with removed_afterwards(folder):
             try:
                 child.end(messages.Finish(whole), patience, self._say)
             finally:
@@ -146,8 +147,6 @@ class Children:
             self._faulted_fixtures |= postmortem.read_note(folder, postmortem.FAULTED_FIXTURE) or {}
             log = child.child_input.sanitizer_log
             return sanitizer_log.summarise_file(log) if log else None
-        finally:
-            shutil.rmtree(folder, ignore_errors=True)
 
     def _say(self, text: str) -> None:
         if terminal := self._config.pluginmanager.get_plugin("terminalreporter"):

@@ -4,11 +4,12 @@ import contextlib
 import json
 import math
 import os
+import shutil
 import signal
 import subprocess
 import sys
 import time
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 
 import pytest
@@ -41,6 +42,20 @@ class DiedError(Exception):
 def python_command(import_path: Sequence[str], args: Sequence[str]) -> list[str]:
     flags = subprocess._args_from_interpreter_flags()  # type: ignore[attr-defined]  # noqa: SLF001
     return [sys.executable, *flags, "-P", "-c", _BOOTSTRAP, json.dumps(import_path), *args]
+
+
+@contextlib.contextmanager
+def removed_afterwards(folder: Path) -> Iterator[None]:
+    """Even if this process is killed meanwhile. A child's own warden dies with the child."""
+    with contextlib.ExitStack() as stack:
+        with contextlib.suppress(OSError):
+            stack.enter_context(_start_warden(folder))
+        stack.callback(shutil.rmtree, folder, ignore_errors=True)
+        yield
+
+
+def _start_warden(folder: Path) -> "subprocess.Popen[bytes]":
+    return subprocess.Popen([*_WARDEN, folder], stdin=subprocess.PIPE, process_group=0)
 
 
 class Fork:
@@ -123,11 +138,7 @@ class ChildProcess:
                 always.callback(link.close)
             for link in (self._link, self._bell):
                 unless_started.callback(link.close)
-            self._warden = unless_started.enter_context(
-                subprocess.Popen(
-                    [*_WARDEN, child_input.folder], stdin=subprocess.PIPE, process_group=0
-                )
-            )
+            self._warden = unless_started.enter_context(_start_warden(child_input.folder))
             self._process = launch(theirs, self._warden.pid)
             unless_started.pop_all()
             theirs.close()

@@ -68,6 +68,21 @@ def test_a_killed_run_leaves_no_folder(suite, tmp_path, name):
     )
     suite.run("--gpu-isolate=always", env={"TMPDIR": str(tmp_path)})
     assert "gpulaunch-" in suite.notes()[0][1]
+    assert_no_folder_is_left(tmp_path)
+
+
+def test_a_run_that_is_killed_as_it_reads_a_dead_childs_folder_leaves_none(suite, tmp_path):
+    suite.pytester.makeconftest("""
+        import os
+        from pytest_gpulaunch.isolation import coverage_data
+        coverage_data.collect = lambda *_: os.kill(os.getpid(), 9)
+    """)
+    suite.tests("def test_it(): pass")
+    assert suite.run("--gpu-isolate=always", env={"TMPDIR": str(tmp_path)}).returncode == -9
+    assert_no_folder_is_left(tmp_path)
+
+
+def assert_no_folder_is_left(tmp_path):
     deadline = time.monotonic() + 10
     while list(tmp_path.glob("gpulaunch-*")) and time.monotonic() < deadline:
         time.sleep(0.05)
