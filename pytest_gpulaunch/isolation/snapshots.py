@@ -36,6 +36,7 @@ class Snapshots:
         self._inheritance = inheritance.Inheritance(folder)
         self._latest: tuple[int, int] | None = None
         """The copy's process id, and the pipe on which it waits to hear that it is kept."""
+        self._unseeded = random.getstate()
         self._due = float("inf")
         self._busy = self._stopped = False
         self._hook: Any = functools.partial(self._audit)
@@ -94,7 +95,7 @@ class Snapshots:
 
     def _fork(self) -> Link | None:
         postmortem.flush_output()
-        seeded = random.getstate()  # A fork would reseed it.
+        state = random.getstate()
         reading, writing = os.pipe()
         if not (process := _fork_quietly()):
             try:
@@ -106,7 +107,8 @@ class Snapshots:
                 if os.read(reading, 1) and not _fork_quietly():
                     os.close(reading)
                     link = self._serve()
-                    random.setstate(seeded)
+                    if state != self._unseeded:  # Each fork has reseeded it.
+                        random.setstate(state)
                     return link
             except BaseException:
                 os._exit(0)  # The run has closed its end, as a rule.

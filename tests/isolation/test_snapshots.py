@@ -53,7 +53,9 @@ def test_a_suite_that_starts_cuda_as_it_is_imported_goes_on_from_just_before(sui
         eager="import os; from cuda.bindings import driver; driver.cuInit(0); AFTER = os.getpid()",
     )
     suite.pytester.makeconftest("import slow, eager")
-    storm(suite, "import slow, eager", "note(slow.BEFORE); assert eager.AFTER == os.getpid()")
+    body = """note(slow.BEFORE); assert eager.AFTER == os.getpid()
+        os.mkdir(f"unseeded-{random.random()}")"""
+    storm(suite, "import random, slow, eager", body)
     suite.run().pytest.assert_outcomes(passed=4)
     assert importers(suite) == [0, 1, 1, 1]
 
