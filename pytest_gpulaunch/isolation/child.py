@@ -179,7 +179,7 @@ class Child:
     @pytest.hookimpl(tryfirst=True)
     def pytest_runtestloop(self, session: pytest.Session) -> bool:
         # These would write the cache that the parent writes, and that the next child selects by.
-        # It alone counts the results, too.
+        # Only the parent counts results, too.
         for name in (*compat.CACHE_WRITERS, "gpulaunch-results"):
             if plugin := self._config.pluginmanager.get_plugin(name):
                 self._config.pluginmanager.unregister(plugin)
