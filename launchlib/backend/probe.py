@@ -18,12 +18,14 @@ _MARKER = "launchlib-probe-answer:"
 
 # The child takes this very launchlib, and everything else from the parent's sys.path.
 # The driver starts without the GIL, so it does that while they are imported. If it cannot, the
-# bindings will meet the same error.
+# bindings will meet the same error. One before CUDA 13 may be too old for them, and is left alone.
 _BOOTSTRAP = """\
 import _thread, ctypes, sys
 try:
     driver = ctypes.CDLL("nvcuda.dll" if sys.platform == "win32" else "libcuda.so.1")
-    _thread.start_new_thread(driver.cuInit, (0,))
+    driver.cuDriverGetVersion(ctypes.byref(version := ctypes.c_int()))
+    if version.value >= 13000:
+        _thread.start_new_thread(driver.cuInit, (0,))
 except (OSError, AttributeError, RuntimeError):
     pass
 _, marker, lifetime, measure_clusters, root, *path = sys.argv
