@@ -1,6 +1,7 @@
 """`--gpu-as`, on a stored device or over the stand-in driver."""
 
 import json
+import sys
 
 import pytest
 
@@ -22,7 +23,11 @@ GATED = """
 
 
 @pytest.fixture
-def project(project, compiler_loaded):
+def project(project, compiler_loaded, monkeypatch):
+    # The inner runs must not change the libraries that this process's own GPU tests use.
+    for name in [*sys.modules]:
+        if name.partition(".")[0] in ("torch", "triton", "cupy"):
+            monkeypatch.delitem(sys.modules, name)
     project.on("h100")
     project.tests(GATED)
     return project

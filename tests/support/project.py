@@ -3,6 +3,7 @@
 import gc
 import textwrap
 
+import numpy  # noqa: F401 (an inner run may import it, and that works only once)
 import pytest
 
 import launchlib
