@@ -3,6 +3,7 @@
 It compiles for the card, and its options, which are in its cache's key, name this GPU too.
 """
 
+import contextlib
 import functools
 from collections.abc import Callable
 from typing import Any
@@ -69,9 +70,10 @@ def adapt_cupy(cupy: Any, gpu: GpuAsCard) -> None:
 
     def limit(card: DeviceInfo) -> None:
         pool = cupy.get_default_memory_pool()
-        real = real_properties(cuda.runtime.getDevice())["totalGlobalMem"]
-        if card.total_memory < (pool.get_limit() or real):
-            pool.set_limit(card.total_memory)
+        with contextlib.suppress(RuntimeError):  # A CuPy that cannot use this driver takes none.
+            real = real_properties(cuda.runtime.getDevice())["totalGlobalMem"]
+            if card.total_memory < (pool.get_limit() or real):
+                pool.set_limit(card.total_memory)
 
     def read(name: str, answer: _Own) -> None:
         wrap_property(cuda.Device, name, lambda own, device: as_card(answer)(own))
