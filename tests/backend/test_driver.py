@@ -4,7 +4,7 @@ import sys
 import pytest
 
 from launchlib import DriverError, DriverUnavailableError, OutOfMemoryError
-from launchlib.backend.driver import call, driver_error, load_driver
+from launchlib.backend.driver import call, driver_error, import_bindings, load_driver
 from launchlib.harness.faults import describe_fault
 
 STICKY_CODES = [226, 700, 702, 710, 714, 715, 716, 717, 718, 719, 721, 810, 911]
@@ -68,6 +68,7 @@ def test_a_fault_is_described_from_its_code_alone(standin):
 def test_without_cuda_python(monkeypatch, platform, words):
     monkeypatch.setitem(sys.modules, "cuda.bindings", None)
     monkeypatch.setattr(sys, "platform", platform)
+    import_bindings.cache_clear()
     with pytest.raises(DriverUnavailableError, match=re.escape(words)):
         load_driver.__wrapped__()
 
