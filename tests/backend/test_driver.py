@@ -66,11 +66,13 @@ def test_a_fault_is_described_from_its_code_alone(standin):
     ("platform", "words"), [("darwin", "macOS"), ("linux", "pip install 'pytest-gpulaunch[cu13]'")]
 )
 def test_without_cuda_python(monkeypatch, platform, words):
-    monkeypatch.setitem(sys.modules, "cuda.bindings", None)
-    monkeypatch.setattr(sys, "platform", platform)
     import_bindings.cache_clear()
-    with pytest.raises(DriverUnavailableError, match=re.escape(words)):
-        load_driver.__wrapped__()
+    # Under --gpu, the wait that ends this test needs the bindings back.
+    with monkeypatch.context() as patch:
+        patch.setitem(sys.modules, "cuda.bindings", None)
+        patch.setattr(sys, "platform", platform)
+        with pytest.raises(DriverUnavailableError, match=re.escape(words)):
+            load_driver.__wrapped__()
 
 
 def test_a_package_that_hides_cuda_python_is_named(standin, tmp_path):
