@@ -16,12 +16,13 @@ import pytest
 
 from launchlib.harness.usage import Usage
 from pytest_gpulaunch import compat
+from pytest_gpulaunch.settings import Settings
 
 _LEAST_ALLOWANCE, _MOST_ALLOWANCE = 64 * 2**20, 512 * 2**20
 
 
 def pytest_configure(config: pytest.Config) -> None:
-    collector, installed = _Collector(), ExitStack()
+    collector, installed = _Collector(Settings.of(config)), ExitStack()
     config.add_cleanup(installed.close)
     installed.enter_context(collector.usage.installed())
     config.pluginmanager.register(collector, "gpulaunch-collector")
@@ -33,8 +34,9 @@ def collect_young() -> None:
 
 
 class _Collector:
-    def __init__(self) -> None:
+    def __init__(self, settings: Settings) -> None:
         self.usage = Usage()
+        self._sanitized = settings.sanitize is not None
         self._faulted = False
         self._errors: list[BaseException] = []
         self._fixture_errors: list[BaseException] = []
@@ -57,6 +59,9 @@ class _Collector:
             # The failure may have come before a `del self.array`.
             if self._errors and not self._faulted and self.usage.nbytes() > self._last:
                 compat.drop_instance(item)
+            if self._sanitized and not self._faulted:
+                # compute-sanitizer holds on to the frames that it saw in a host backtrace.
+                _clear(each for each in gc.get_objects() if type(each) is FrameType)
             self._release()
         return result
 
@@ -119,7 +124,7 @@ class _Collector:
                 vars(sys).pop(name, None)
             # The variables of an error that will be shown again stay, unless they cost memory.
             spared = self._fixture_errors if self.usage.nbytes() <= self._last else []
-            _clear_frames(self._errors, spared)
+            _clear(_frames(self._errors, spared))
             self._errors.clear()
         self._collect()
 
@@ -142,19 +147,18 @@ class _Collector:
         self._last, self._needed = in_use, min(self._needed, in_use)
 
 
-def _clear_frames(errors: Iterable[BaseException], spared: Iterable[BaseException]) -> None:
-    """Drop the variables of the calls that `errors` passed through, and of their callers."""
+def _clear(frames: Iterable[FrameType]) -> None:
+    """Drop the variables of these calls and of their callers, if they have ended."""
     done: set[FrameType] = set()
     frame: FrameType | None
-    for frame in _frames(errors, spared):
+    for frame in frames:
         # The collector tracks a frame once it has ended. Clearing a generator's would close it.
         while frame is not None and frame not in done and gc.is_tracked(frame):
             done.add(frame)
             caller = frame.f_back
             frame.clear()
-            _ = (
-                frame.f_locals
-            )  # Before Python 3.13 this is a copy, which reading brings up to date.
+            # Before Python 3.13 this is a copy, which reading brings up to date.
+            _ = frame.f_locals
             frame = caller
 
 

@@ -28,6 +28,7 @@ _NOT_FOR_USERS = ("tool", "log-file", "prefix", "xml", "save", "read", "help", "
 _INITCHECK_GAP = (
     "initcheck drops a write to an illegal address without a word. Run the tests with --gpu too."
 )
+_LEAKS_GAP = "Beside --gpu-leaks, memcheck does not look for refused launches. Run it alone too."
 
 FINDINGS = pytest.StashKey["Findings"]()
 
@@ -52,13 +53,15 @@ def locate_tool(config: pytest.Config, settings: Settings) -> str:
 
 def command(tool: str, settings: Settings, log: Path) -> list[str]:
     is_memcheck = settings.sanitize == "memcheck"
+    # To show the host's stack the tool takes Python's frames, whose variables then look leaked.
+    reads_calls = is_memcheck and not settings.leaks
     ours = {
         "tool": str(settings.sanitize),
         "log-file": str(log).replace("%", "%%"),
         "strip-paths": "no",
         # Failed calls are read for refused launches, and the host's stack tells whose those are.
-        "report-api-errors": "explicit" if is_memcheck else "no",
-        "show-backtrace": "yes" if is_memcheck else "device",
+        "report-api-errors": "explicit" if reads_calls else "no",
+        "show-backtrace": "yes" if reads_calls else "device",
         "num-callers-host": "4",
         "print-limit": "1000",
         # The first test to use the GPU may come late, or never.
@@ -103,6 +106,8 @@ class Findings:
         if settings.sanitize in ("memcheck", "initcheck"):
             installed.enter_context(self._allocators.installed())
         self._gaps = [_INITCHECK_GAP] if settings.sanitize == "initcheck" else []
+        if settings.sanitize == "memcheck" and settings.leaks:
+            self._gaps.append(_LEAKS_GAP)
         config.stash[FINDINGS] = self
 
     def counts(self) -> Counter[str]:

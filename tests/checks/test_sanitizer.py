@@ -162,6 +162,35 @@ def test_options_are_passed_on_and_take_the_place_of_ours(suite, sanitized):
     assert "--log-file would keep the sanitizer's findings from" in refused.stderr
 
 
+def test_beside_the_leak_check_memcheck_takes_no_host_backtraces(suite, sanitized):
+    suite.tests('def test_it(stream): note(os.environ["ARGUMENTS"].partition(" -P -c")[0])')
+    result = sanitized("--gpu-sanitize=memcheck", "--gpu-leaks")
+    [(_, arguments)] = suite.notes()
+    assert " --report-api-errors no --show-backtrace device " in arguments
+    assert "memcheck does not look for refused launches" in result.stdout
+
+
+def test_frames_that_the_tool_keeps_lose_their_variables(suite, sanitized):
+    suite.tests("""
+        import ctypes, sys, weakref
+        made = []
+        def keep(frame): ctypes.pythonapi.Py_IncRef(ctypes.py_object(frame))
+        @pytest.fixture(scope="module")
+        def shared(cuda_context):
+            array = cuda_context.zeros(4, "f4")
+            keep(sys._getframe())
+            yield
+            note(array.nbytes)
+        def test_first(cuda_context, shared):
+            array = cuda_context.zeros(4, "f4")
+            made.append(weakref.ref(array))
+            keep(sys._getframe())
+        def test_second(shared): assert made[0]() is None
+    """)
+    sanitized("--gpu-sanitize=memcheck").pytest.assert_outcomes(passed=2)
+    assert len(suite.notes()) == 1
+
+
 def failed_call(call, file):
     return (
         '========= Program hit cudaErrorInvalidValue (error 1) due to "invalid argument" on '

@@ -61,3 +61,20 @@ def test_memcheck_sees_inside_pools(pytester, run_with, package, source, finding
     assert "Host Frame" not in text
     assert ".so" not in text
     run.result.stdout.fnmatch_lines(["--gpu-sanitize watched 2 tests, with these allocations*"])
+
+
+LOCAL_ARRAY = """
+import weakref
+made = []
+def test_first(cuda_context):
+    array = cuda_context.zeros(4, "f4")
+    made.append(weakref.ref(array))
+    assert not array.to_numpy().any()
+def test_second(): assert made[0]() is None
+"""
+
+
+@pytest.mark.parametrize("flags", [(), ("--gpu-leaks",)], ids=["alone", "leaks"])
+def test_the_tool_keeps_no_finished_tests_arrays(pytester, run_with, flags):
+    run = run_with(pytester.runpytest_subprocess, LOCAL_ARRAY, "--gpu-sanitize=memcheck", *flags)
+    run.result.assert_outcomes(passed=2)
