@@ -68,9 +68,11 @@ def twice(measure: Callable[..., object], *arguments: object) -> tuple:
 
 
 def time_examples() -> None:
-    command = (sys.executable, "-m", "pytest", "--gpu-strict", "--gpu-dry-run=h100", str(EXAMPLES))
-    first, second = twice(timed, *command)
-    print(f"The examples' dry run: {first:.1f} s, then {second:.2f} s ({second / first:.1%})")
+    pytest = (sys.executable, "-m", "pytest", "--gpu-strict", str(EXAMPLES))
+    for cards in ("h100", "t4,a100,h100,b200"):
+        pairs = [twice(timed, *pytest, f"--gpu-dry-run={cards}") for _ in range(3)]
+        first, second = map(statistics.median, zip(*pairs, strict=True))
+        print(f"Examples, {cards}: {first:.1f} s, then {second:.2f} s ({second / first:.1%})")
 
 
 def time_files(files: list[Path], options: list[str]) -> None:

@@ -3,6 +3,7 @@
 import hashlib
 import json
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Protocol
 
@@ -39,12 +40,12 @@ def lowered_names(compiler: Compiler, unit: Unit, names: Sequence[str]) -> tuple
 
 
 def _cached(compiler: Compiler, step: _Step, unit: Unit, names: Sequence[str]) -> Output:
-    def current_key() -> str | None:
-        return _key(compiler, unit, (step.__name__, *names))
-
-    key = current_key()
+    request = (step.__name__, *names)
+    included = includes.scan(unit, compiler.header_folders())
+    headers = tuple(included.digests.items())
+    key = _key(compiler, unit, request, included)
     if key and (entry := cache.get(key)) and (output := _unpack(entry)):
-        return output
+        return replace(output, headers=headers)
     rejection = None
     try:
         with progress.shown(f"compiling {unit.file_name} with {compiler.title()}"):
@@ -52,16 +53,17 @@ def _cached(compiler: Compiler, step: _Step, unit: Unit, names: Sequence[str]) -
     except RejectedError as error:
         rejection, output = error, Output(b"", (), error.log, error.files_read)
     # A header may have been saved while the compiler ran.
-    if key and key == current_key():
+    if key and key == _key(compiler, unit, request, includes.scan(unit, compiler.header_folders())):
         cache.put(key, _pack(output, unit.file_name if rejection else None))
     if rejection:
         raise rejection
-    return output
+    return replace(output, headers=headers)
 
 
-def _key(compiler: Compiler, unit: Unit, request: tuple[str, ...]) -> str | None:
+def _key(
+    compiler: Compiler, unit: Unit, request: tuple[str, ...], included: includes.Includes
+) -> str | None:
     """`None` if there is no telling which files the build reads."""
-    included = includes.scan(unit, compiler.header_folders())
     if not included.complete and compiler.NAME == "nvrtc":
         return None
     if any(each.startswith(_READS_OTHER_FILES) for each in unit.options):

@@ -8,7 +8,7 @@ from typing import TypeVar, final
 
 from launchlib.arguments.signature import Signature
 from launchlib.arguments.types import CType, Kind, Layout, LazyLayout, Member
-from launchlib.compiler import elf, includes
+from launchlib.compiler import elf
 from launchlib.compiler.dwarf import Declarations, read_declarations
 from launchlib.compiler.image import Image
 from launchlib.compiler.program import Program
@@ -25,7 +25,6 @@ class DebugInfo:
 
     def __init__(self, image: Image, program: Program | None) -> None:
         self._image, self._program = image, program
-        self._headers = self._scan_headers()
         self._lock = threading.Lock()
         self._declarations: list[Declarations] | None = None
 
@@ -65,11 +64,7 @@ class DebugInfo:
     def _debug_images(self) -> list[bytes]:
         if self._program is None:
             return [self._image.data] if self._image.data.startswith(elf.MAGIC) else []
-        # With a header that has changed, the build would describe other code than that loaded.
-        return self._program.debug_images() if self._scan_headers() == self._headers else []
-
-    def _scan_headers(self) -> list[includes.Includes]:
-        return self._program.scan_headers() if self._program else []
+        return self._program.debug_images()
 
 
 def _placed(struct: CType, alignment: int) -> Layout | None:

@@ -48,8 +48,9 @@ class Part:
             each.name for each in symbols if each.binding == LOCAL and each.name in self.entries
         ]
 
-    def scan_headers(self) -> includes.Includes:
-        return includes.scan(self.unit, self._compiler.header_folders())
+    def headers_changed(self) -> bool:
+        now = includes.scan(self.unit, self._compiler.header_folders())
+        return tuple(now.digests.items()) != self.output.headers
 
     def debug_image(self) -> bytes:
         unit = self._plain.for_target(replace(self._target, virtual=False)).with_options("-G")
@@ -115,11 +116,11 @@ class Program:
         self.image = Image(read.data, target, read.entries, read.ptx_version)
         self._part_with = {symbol: part for part in parts for symbol in part.entries}
 
-    def scan_headers(self) -> list[includes.Includes]:
-        return [part.scan_headers() for part in self._parts]
-
     def debug_images(self) -> list[bytes]:
         """A cubin of each source, built with `-G` and not linked, to read its DWARF."""
+        # With a header that has changed, the build would describe other code than that loaded.
+        if any(part.headers_changed() for part in self._parts):
+            return []
         return [part.debug_image() for part in self._parts]
 
     def find(self, name: str, declaration: str | None) -> tuple[str, tuple[CType, ...]]:

@@ -45,6 +45,8 @@ class Output:
     log: str
     files_read: tuple[str, ...] = ()
     """If the compiler tells."""
+    headers: tuple[tuple[str, str], ...] = ()
+    """The path and digest of each file that the source may include, from before the build."""
 
 
 INCLUDE_FOLDER = ("-I", "--include-path")

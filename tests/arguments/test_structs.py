@@ -10,7 +10,7 @@ from structs import BODY, DICTS, INSTANCES, SOURCE
 
 import launchlib as ll
 from launchlib.arguments.pointers import Uses
-from launchlib.compiler import nvcc
+from launchlib.compiler import nvcc, nvrtc
 from launchlib.compiler.program import Program
 from launchlib.compiler.unit import NoCompilerError
 
@@ -237,4 +237,18 @@ def test_a_header_edited_since_compiling_gives_no_layout(ctx, tmp_path):
     header.write_text("struct Range { float low, high; };")
     module = ctx.compile(f'#include "range.h"\n{RANGE_KERNEL}', options=[f"-I{tmp_path}"])
     header.write_text("struct Range { float high, low; };")
+    assert_checked_by_size_alone(module.kernel("k"))
+
+
+def test_a_header_saved_while_compiling_gives_no_layout(ctx, tmp_path, monkeypatch):
+    header, real = tmp_path / "range.h", nvrtc.run
+    header.write_text("struct Range { float low, high; };")
+
+    def run_then_save(unit, names=()):
+        output = real(unit, names)
+        header.write_text("struct Range { float high, low; };")
+        return output
+
+    monkeypatch.setattr(nvrtc, "run", run_then_save)
+    module = ctx.compile(f'#include "range.h"\n{RANGE_KERNEL}', options=[f"-I{tmp_path}"])
     assert_checked_by_size_alone(module.kernel("k"))
