@@ -9,11 +9,10 @@ import pytest
 
 from pytest_gpulaunch import roles
 from pytest_gpulaunch.devices import Machine, use_machines, use_this_machine
-from pytest_gpulaunch.fixtures import TIMER_FIXTURE
 from pytest_gpulaunch.fleet.assignment import companions
 from pytest_gpulaunch.fleet.messages import Collected, Gates, Handover, Request
 from pytest_gpulaunch.fleet.visible_devices import VISIBLE, VisibleDevices
-from pytest_gpulaunch.gating.directives import Exclusive, nearest
+from pytest_gpulaunch.gating.directives import is_exclusive
 from pytest_gpulaunch.gating.per_device import device_id_of, run_per_device
 from pytest_gpulaunch.gating.requirements import DeviceCount, Memory
 from pytest_gpulaunch.gating.skipping import GATE, Gate
@@ -31,11 +30,6 @@ def start(config: pytest.Config, handover: Handover) -> None:
             pytest.exit("the controller did not start the run")
         config.pluginmanager.register(_Worker(config, handover, kind), "gpulaunch-worker")
     run_per_device(config, handover["kinds"])
-
-
-def _is_exclusive(item: pytest.Item) -> bool:
-    asked = nearest(item, Exclusive)
-    return TIMER_FIXTURE in getattr(item, "fixturenames", ()) or bool(asked and asked.wanted)
 
 
 class _Worker:
@@ -69,7 +63,7 @@ class _Worker:
             elif gate:
                 self._requests[item] = self._prepare(item, gate)
         # Most suites claim nothing, and then no test has to ask.
-        if not any(_is_exclusive(item) for item in session.items if GATE in item.stash):
+        if not any(is_exclusive(item) for item in session.items if GATE in item.stash):
             self._requests = {item: each for item, each in self._requests.items() if each["memory"]}
         self._channel.send(Collected(gates=gates, labels=session.config.stash[RESULTS].expected))
 
@@ -82,7 +76,7 @@ class _Worker:
         return Request(
             positions=positions,
             memory=int(max(sizes, default=0)),
-            exclusive=_is_exclusive(item),
+            exclusive=is_exclusive(item),
         )
 
     # Outermost, so that the wait does not count against any time limit.

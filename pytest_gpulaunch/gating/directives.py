@@ -5,6 +5,7 @@ from typing import TypeVar
 
 import pytest
 
+from pytest_gpulaunch.fixtures import TIMER_FIXTURE
 from pytest_gpulaunch.gating.discovery import MARK, marks_of
 
 
@@ -43,3 +44,8 @@ def nearest(item: pytest.Item, kind: type[_Kind]) -> _Kind | None:
                 if isinstance(value, kind):
                     return value
     return None
+
+
+def is_exclusive(item: pytest.Item) -> bool:
+    asked = nearest(item, Exclusive)
+    return TIMER_FIXTURE in getattr(item, "fixturenames", ()) or bool(asked and asked.wanted)

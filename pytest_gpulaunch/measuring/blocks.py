@@ -12,7 +12,6 @@ from launchlib.harness.arrays import Index, Part, Reader
 from pytest_gpulaunch.measuring.precision import Array, Precision
 
 BLOCK_SIZE = 1 << 16
-_MILDEST_MASK = -9e3
 _BITS_PAST_FLOAT64 = (1 << 11) - 1
 
 
@@ -42,8 +41,8 @@ def widened(values: Array) -> Array:
 class Block:
     """One block of the reference."""
 
-    def __init__(self, reference: Reader, index: Index) -> None:
-        self.index = index
+    def __init__(self, reference: Reader, index: Index, highest_fill: float | None) -> None:
+        self.index, self._highest_fill = index, highest_fill
         self.given = reference.read(index).values
         self.values = widened(self.given)
         self.finite: Array = np.isfinite(self.values)
@@ -53,14 +52,9 @@ class Block:
 
     @cached_property
     def is_mask(self) -> Array:
-        """A repeated fill such as -1e9, which stands for -inf and tells nothing of the scale."""
-        lowest = self.values.real.min(initial=0, where=self.finite)
-        if lowest <= _MILDEST_MASK and self.values.dtype.kind == "f":
-            fill: Array = self.values <= 0.99 * lowest  # It may have been added to a score.
-            stands_apart = self.size.max(initial=0, where=~fill) <= -lowest / 100
-            if stands_apart and np.count_nonzero(fill) > 2:  # A real spectrum has two peaks.
-                return fill
-        return np.zeros(self.size.shape, bool)
+        if self._highest_fill is None:
+            return np.zeros(self.size.shape, bool)
+        return np.asarray(self.finite & (self.values <= self._highest_fill))
 
     @cached_property
     def unmasked_size(self) -> Array:

@@ -1,6 +1,7 @@
 """`gpu_kernels`."""
 
 import contextlib
+import sys
 from collections.abc import Iterator, Sequence
 from typing import Any, final
 
@@ -31,9 +32,23 @@ class KernelsThatRan(Sequence[KernelRun]):
     def __len__(self) -> int:
         return len(self._kernels())
 
+    # Without these, `assert "fallback" not in ran` and its like could never fail.
     def __contains__(self, kernel: object) -> bool:
-        # Or `assert "fallback" not in ran` could never fail.
-        return kernel in (self.names if isinstance(kernel, str) else self._kernels())
+        return kernel in self._like(kernel)
+
+    def count(self, value: object) -> int:
+        return self._like(value).count(value)
+
+    def index(self, value: object, start: int = 0, stop: int = sys.maxsize) -> int:
+        return self._like(value).index(value, start, stop)
+
+    def __eq__(self, other: object) -> bool:
+        if not isinstance(other, Sequence):
+            return NotImplemented
+        return list(other) in (self.names, self._kernels())
+
+    def _like(self, kernel: object) -> list[object]:
+        return [*(self.names if isinstance(kernel, str) else self._kernels())]
 
     def __repr__(self) -> str:
         return f"<kernels that ran: {self._outcome[0] if self._outcome else 'not yet known'}>"

@@ -8,6 +8,7 @@ import numpy as np
 
 from launchlib.harness.arrays import Reader, reader_of
 from pytest_gpulaunch.measuring.blocks import Block, block_indices
+from pytest_gpulaunch.measuring.masks import MaskFinder
 from pytest_gpulaunch.measuring.mismatch import Compared, Mismatch
 from pytest_gpulaunch.measuring.precision import EXACT, Precision, precision_of
 from pytest_gpulaunch.measuring.tolerance import Statistics, Tolerance
@@ -55,6 +56,8 @@ def assert_matches(
             coarser.dtype, _precision(coarser), stats, factor if plain else None, rtol, atol
         )
         problem = _compare(ours, right, tolerance)
+    if problem and type(actual) is float:
+        problem += "\nA Python float is held to float64. Pass the array, and not its item()."
     if problem:
         raise AssertionError(problem)
 
@@ -70,6 +73,9 @@ def _amount(name: str, value: object) -> float:
 def _reader(name: str, array: object) -> Reader:
     if isinstance(array, np.ma.MaskedArray) and array.mask.any():
         raise TypeError(f"{name} has masked values. Pass {name}.filled(value).")
+    # NumPy would stack them, and give them all one dtype and one scale.
+    if isinstance(array, list | tuple) and any(map(_is_array, array)):
+        raise TypeError(f"{name} is a sequence of arrays. Compare each by itself.")
     reader = reader_of(array)
     if precision_of(reader.dtype) is None:
         raise TypeError(
@@ -80,28 +86,37 @@ def _reader(name: str, array: object) -> Reader:
     return reader
 
 
+def _is_array(value: object) -> bool:
+    return hasattr(value, "shape") and not isinstance(value, np.generic)
+
+
 def _precision(reader: Reader) -> Precision:
     precision = precision_of(reader.dtype)
     assert precision
     return precision
 
 
-def _blocks(reference: Reader) -> Iterator[Block]:
-    return (Block(reference, index) for index in block_indices(reference.shape))
+def _blocks(reference: Reader, stats: Statistics) -> Iterator[Block]:
+    return (Block(reference, index, stats.highest_fill) for index in block_indices(reference.shape))
 
 
-def _statistics(reference: Reader, baseline: Reader | None, precision: Precision) -> Statistics:
-    stats = Statistics()
-    for block in _blocks(reference):
+def _statistics(
+    reference: Reader, baseline: Reader | None, precision: Precision, fill: float | None = None
+) -> Statistics:
+    stats, finder = Statistics(fill), MaskFinder()
+    for block in _blocks(reference, stats):
+        finder.add(block)
         stats.add_reference(block)
         if baseline:
             stats.add_baseline(block, baseline.read(block.index), precision)
-    return stats
+    # Only the whole array shows what its fill is, and few have one.
+    found = finder.highest_fill()
+    return stats if found == fill else _statistics(reference, baseline, precision, found)
 
 
 def _compare(actual: Reader, reference: Reader, tolerance: Tolerance) -> str | None:
     precision, mismatch, zeros_fail, excess = _precision(actual), None, False, 0.0
-    for block in _blocks(reference):
+    for block in _blocks(reference, tolerance.stats):
         part = actual.read(block.index)
         error = block.error_of(part, precision)
         if tolerance.most_bias:

@@ -15,6 +15,7 @@ from pytest_gpulaunch.measuring.precision import Array
 
 _POISON_BYTE = 0xFF
 _POISON = "the guard's poison (every byte 0xFF): never written, or copied from memory that was not"
+_POISON_OR_A_NUMBER = "the guard's poison (every byte 0xFF), unless the kernel wrote that integer"
 _FEWEST_FOR_A_PATTERN = 8
 _SHARE_FOR_A_PATTERN = 0.95
 _SHIFTS = (1, -1, 2, -2)
@@ -79,8 +80,9 @@ def _kinds(block: Compared) -> dict[str, int]:
     poison = (stored.view(np.uint8).reshape(len(stored), -1) == _POISON_BYTE).all(axis=1)
     values = widened(block.actual.values)[block.wrong][~poison]
     lacking = np.isfinite(values) & ~block.reference.finite[block.wrong][~poison]
+    is_integer = block.actual.values.dtype.kind in "iu"
     kinds = {
-        _POISON: poison,
+        _POISON_OR_A_NUMBER if is_integer else _POISON: poison,
         "zeros": (values == 0) & ~lacking,
         "NaN": np.isnan(values),
         "infinite": np.isinf(values),

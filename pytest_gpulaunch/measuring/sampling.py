@@ -12,8 +12,12 @@ from pytest_gpulaunch.measuring.intervals import FEWEST_READINGS
 Function = Callable[[], object]
 
 _WARM_UP_SECONDS = 0.01
-_LOOKS_SECONDS = (0.02, 0.04, 0.08, 0.16, 0.32, 0.64, 1.0)
-"""Few, since each look at an interval is another chance for it to be wrong."""
+_LOOKS = ((0.02, 1), (0.04, 1), (0.08, 1), (0.16, 1), (0.32, 1), (0.64, 2), (1.0, 4))
+"""The seconds, and the multiple of the fewest rounds, to reach before each look at the interval.
+
+Looks are few, since each is another chance to be wrong. With the fewest rounds, as a slow function
+would get by time alone, one stray reading leaves any ratio undecided.
+"""
 _PATIENCE_SECONDS = (0.02, 0.1, 0.5)
 
 
@@ -42,10 +46,11 @@ class Sampler:
         __tracebackhide__ = True
         self._warm_up()
         first, began, rounds, seconds = len(self._turns), time.perf_counter(), 0, 0.0
-        for look in _LOOKS_SECONDS:
-            if seconds >= look:
+        for look, multiple in _LOOKS:
+            fewest = multiple * FEWEST_READINGS
+            if rounds >= fewest and seconds >= look:
                 continue
-            while rounds < FEWEST_READINGS or seconds < look:
+            while rounds < fewest or seconds < look:
                 self._round()
                 rounds, seconds = rounds + 1, time.perf_counter() - began
             readings = self._laps.readings()

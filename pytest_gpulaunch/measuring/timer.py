@@ -16,7 +16,8 @@ import pytest
 from launchlib import Context
 from launchlib.harness.reports import Timing
 from launchlib.harness.stopwatch import CannotTimeError, Stopwatch, stopwatch_for, timing
-from pytest_gpulaunch import options
+from pytest_gpulaunch import options, roles
+from pytest_gpulaunch.gating.directives import is_exclusive
 from pytest_gpulaunch.measuring.intervals import Interval, median_of, ratio_of
 from pytest_gpulaunch.measuring.sampling import Function, Sample, Sampler
 from pytest_gpulaunch.measuring.unmeasured import DRY_RUN, Unmeasured
@@ -66,7 +67,7 @@ class GpuTimer:
     def __init__(self, context: Context, item: pytest.Item) -> None:
         self._context, self._root = context, item.config.rootpath
         self._timings = item.stash.setdefault(NEW_TIMINGS, [])
-        self._why_not = _why_not_judged(item.config)
+        self._why_not = _why_not_judged(item)
         self._stopwatch: Stopwatch | None = None
         item.addfinalizer(self._free_memory)
 
@@ -155,8 +156,8 @@ def _comparison(at_most: float, place: str, sample: Sample) -> tuple[Timing, Int
     return result, ratio
 
 
-def _why_not_judged(config: pytest.Config) -> str | None:
-    settings = Settings.of(config)
+def _why_not_judged(item: pytest.Item) -> str | None:
+    config, settings = item.config, Settings.of(item.config)
     for flag, is_on in (
         (options.GUARD, settings.guard),
         (options.SANITIZE, settings.sanitize),
@@ -164,7 +165,11 @@ def _why_not_judged(config: pytest.Config) -> str | None:
     ):
         if is_on:
             return f"{options.spelling(config, flag)} changes how long kernels take"
-    return DRY_RUN if settings.dry_run else None
+    if settings.dry_run:
+        return DRY_RUN
+    if roles.is_worker(config) and not is_exclusive(item):
+        return "other workers may use the GPU, unless gpu_timer is a test's or fixture's argument"
+    return None
 
 
 def _checked(**functions: Function) -> dict[str, Function]:

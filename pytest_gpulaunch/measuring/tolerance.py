@@ -21,6 +21,8 @@ _MOST_BIAS = 1.5  # In units of eps: three constants, each rounded the same way.
 class Statistics:
     """What a first pass learns of the reference and the baseline."""
 
+    highest_fill: float | None
+    """Values up to this are a mask's."""
     peak: float = 0.0
     """The largest size in the reference, masks aside."""
     peak_with_masks: float = 0.0

@@ -109,3 +109,7 @@ def test_poison_is_known_in_any_type_and_layout(dtype):
 
 def test_a_nan_that_should_be_there():
     assert "all are finite where the reference is NaN" in text_of([1, 0.0], [1, np.nan])
+
+
+def test_minus_one_is_not_said_to_be_unwritten():
+    assert "unless the kernel wrote that integer" in text_of(np.array([1, -1]), np.array([1, 2]))

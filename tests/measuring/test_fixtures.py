@@ -4,8 +4,10 @@ import json
 
 import pytest
 
-from launchlib import FormatError
+from launchlib import Block, FormatError, Grid
 from launchlib.capability.report import Timing, read_report
+from launchlib.harness.trace import KernelRun
+from pytest_gpulaunch.measuring.kernels import KernelsThatRan
 
 # The stand-in driver runs nothing, so a function's time is the number that it returns.
 SCRIPTED_CLOCK = """
@@ -21,7 +23,7 @@ class Stopwatch:
 
 stopwatch.Stopwatch = Stopwatch
 trace._start = lambda: "there is no CUPTI here"
-sampling._LOOKS_SECONDS = (0.001, 0.002)
+REAL_LOOKS, sampling._LOOKS = sampling._LOOKS, ((0.001, 1), (0.002, 1))
 """
 TIMED = """
     def test_time(gpu_timer):
@@ -138,6 +140,42 @@ def test_a_timed_test_has_the_gpu_to_itself(suite):
         way, name = text.split()
         (inside.append if way == "in" else inside.remove)(name)
         assert "timed" not in inside or inside == ["timed"]
+
+
+def test_a_timer_asked_for_too_late_to_have_the_gpu_does_not_judge(suite):
+    suite.tests("""
+        def test_late(request, cuda_context):
+            request.getfixturevalue("gpu_timer").compare(lambda: 900, lambda: 9)
+    """)
+    suite.run().pytest.assert_outcomes(failed=1)
+    result = suite.run("-n1", plugins=["xdist.plugin"]).pytest
+    result.assert_outcomes(passed=1)
+    result.stdout.fnmatch_lines(["gpu_timer did not judge 1 call: other workers may use the GPU*"])
+
+
+def test_one_stray_reading_does_not_excuse_a_slow_function(suite):
+    suite.tests("""
+        import itertools, types, conftest
+        def test_twice_as_slow(gpu_timer, monkeypatch):
+            clock = types.SimpleNamespace(perf_counter=itertools.count(step=0.005).__next__)
+            monkeypatch.setattr(conftest.sampling, "_LOOKS", conftest.REAL_LOOKS)
+            monkeypatch.setattr(conftest.sampling, "time", clock)
+            baseline = itertools.chain([50e3] * 8, [120e3], itertools.repeat(50e3))
+            def candidate():
+                for _ in range(40): clock.perf_counter()
+                return 100e3
+            gpu_timer.compare(candidate, lambda: next(baseline))
+    """)
+    suite.run().pytest.stdout.fnmatch_lines(["*test_twice_as_slow * too slow * 2.000 x*"])
+
+
+def test_what_ran_can_be_asked_by_name_in_any_way():
+    kernels = [KernelRun(name, Grid(1), Block(1), 0) for name in ("a", "b", "a")]
+    ran = KernelsThatRan([kernels])
+    assert ("b" in ran, "c" in ran, kernels[1] in ran) == (True, False, True)
+    assert (ran.count("a"), ran.index("a", 1), ran.index(kernels[1])) == (2, 2, 1)
+    assert (ran == ["a", "b", "a"], ran == kernels, ran != ["a"]) == (True, True, True)
+    assert KernelsThatRan([[]]) == []
 
 
 BOTH = """

@@ -87,6 +87,40 @@ def test_a_mask_does_not_loosen_the_rest(fill, with_baseline):
     fails(sound + np.eye(32, dtype="f4") / 1e4, reference, saying="^32 of", **options)
 
 
+ROW, COLUMN = np.ogrid[:600, :600]
+MASKS = {
+    "one banned token": -1e9 * ((ROW == 0) & (COLUMN == 2)),
+    "causal plus padding": -1e4 * (COLUMN > ROW) - 1e4 * (COLUMN > 500),
+    "two far apart": -1e4 * (COLUMN > ROW) - 1e30 * (COLUMN > 500),
+    "a window that leaves a block one corner": -1e9 * ((COLUMN > ROW) | (COLUMN < ROW - 298)),
+}
+
+
+@pytest.mark.parametrize("mask", MASKS.values(), ids=MASKS)
+@pytest.mark.parametrize("with_baseline", [False, True])
+def test_a_mask_of_any_shape_leaves_the_scores_checked(mask, with_baseline):
+    reference = normal(600, 600) + mask
+    sound = reference.astype("f4")
+    options = {"baseline": sound} if with_baseline else {}
+    assert_matches(sound, reference, **options)
+    scores = np.count_nonzero(mask == 0)
+    fails(sound + (mask == 0) / np.float32(1e3), reference, saying=f"^{scores:,} of", **options)
+
+
+def test_data_far_below_zero_is_no_mask():
+    reference = -2e4 + 10 * normal(4096)
+    fails((reference * 1.003).astype("f2"), reference, saying="On average")
+
+
+def test_the_two_peaks_of_a_spectrum_are_no_mask():
+    wave = -np.cos(2 * np.pi * 5 * np.arange(1 << 15) / (1 << 15))
+    assert_matches(np.fft.fft(wave.astype("f4")).real.astype("f4"), np.fft.fft(wave).real)
+
+
+def test_a_python_float_is_told_that_it_has_lost_its_type():
+    fails(float(np.float32(0.1)), 0.1, saying="Pass the array, and not its item")
+
+
 @pytest.mark.parametrize("size", [4, 1000])
 def test_the_kernel_gets_factor_times_the_baselines_error(size):
     reference = normal(size)
@@ -170,7 +204,8 @@ def test_a_tolerance_that_zeros_would_pass_fails_even_a_right_answer(options):
 
 
 def test_so_it_does_for_a_reference_that_looks_like_a_mask():
-    fails(np.full(9, -1e5), np.full(9, -1e5), atol=1e6, saying="all zeros would pass")
+    for reference in np.full(9, -1e5), np.triu(np.full((9, 9), -1e5)):
+        fails(reference, reference, atol=1e6, saying="all zeros would pass")
 
 
 def test_a_reference_of_zeros_is_no_such_failure():
@@ -195,6 +230,7 @@ def test_shapes_never_broadcast(shape):
         ({"actual": None}, TypeError, "actual is a NoneType"),
         ({"reference": ["1"]}, TypeError, "reference is a list of dtype str"),
         ({"baseline": np.zeros(1, "f4,f4")}, TypeError, "field by field"),
+        ({"actual": (np.ones(2), np.ones(3))}, TypeError, "actual is a sequence of arrays"),
         ({"actual": np.ma.array([1], mask=[True])}, TypeError, "masked values"),
     ],
 )
