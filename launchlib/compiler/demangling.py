@@ -36,5 +36,6 @@ def demangle(symbol: str) -> str:
     if not (address := function(symbol.encode(errors="replace"), None, None, None)):
         return symbol
     name = ctypes.string_at(address).decode(errors="replace")
-    library.free(ctypes.c_void_p(address))
+    # The process's own `free`, since jemalloc or tcmalloc may be preloaded.
+    ctypes.pythonapi.free(ctypes.c_void_p(address))
     return name
