@@ -6,10 +6,11 @@ vectors, tensor maps, and streams that may be destroyed.
 """
 
 import contextlib
-import inspect
+import functools
 import sys
 from collections.abc import Callable, Iterable
-from typing import TYPE_CHECKING, Any, TypeVar
+from types import FunctionType, MethodType
+from typing import TYPE_CHECKING, Any, TypeVar, cast, final
 
 import numpy as np
 
@@ -58,15 +59,35 @@ def make_fast_path(
     return python_fast_path(rules, device, describer, launcher)
 
 
+@final
+class _InFrontOf(functools.partial[None]):
+    """Calls C with no Python frame, and is otherwise the function: to `inspect`, to `mock`, and as
+    an attribute of a class."""
+
+    __wrapped__: FunctionType
+
+    @property  # type: ignore[misc]
+    def __class__(self) -> type:
+        return FunctionType
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self.__wrapped__, name)
+
+    def __get__(self, instance: object, owner: type | None = None) -> Any:
+        return self if instance is None else MethodType(self, instance)
+
+    def __reduce__(self) -> Any:
+        return self.__wrapped__.__qualname__
+
+    def __repr__(self) -> str:
+        return repr(self.__wrapped__)
+
+
 def with_fast_path(launch: _F) -> _F:
     """`launch()` with C in front of it, which takes the configurations that it has remembered."""
     if not IN_C:
         return launch
-    signature = inspect.signature(launch)
-    bare = [each.replace(annotation=each.empty) for each in signature.parameters.values()]
-    # This is how a built-in function tells `inspect` its signature.
-    documentation = f"launch{inspect.Signature(bare)}\n--\n\n{launch.__doc__ or ''}"
-    return _native.wrap_launch(launch, launch.__module__, documentation)
+    return cast(_F, functools.update_wrapper(_InFrontOf(_native.wrap_launch(launch)), launch))
 
 
 def note_libraries(views: Iterable[ArrayView]) -> None:

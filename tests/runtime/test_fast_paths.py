@@ -11,7 +11,9 @@ import pickle
 import sys
 import threading
 import types
+import typing
 import weakref
+from unittest import mock
 
 import lookalikes
 import numpy as np
@@ -545,6 +547,21 @@ def launch_by_every_keyword():
         ll.launch(kernel, 7, **usual)
     assert pickle.loads(pickle.dumps(ll.launch)) is ll.launch
     assert ll.launch.__doc__.startswith("Launch `kernel`")
+
+
+def test_launch_is_still_a_function(monkeypatch):
+    assert inspect.isfunction(ll.launch)
+    assert typing.get_type_hints(ll.launch)["kernel"] is ll.Kernel
+    assert inspect.signature(ll.launch).parameters["stream"].annotation is object
+    assert "def launch(" in inspect.getsource(ll.launch)
+    fake = mock.create_autospec(ll.launch)
+    fake(1, grid=2, block=3)
+    fake.assert_called_once_with(kernel=1, grid=2, block=3)
+    with pytest.raises(TypeError, match="gird"):
+        fake(1, grid=2, block=3, gird=4)
+    monkeypatch.setattr(ll.Kernel, "go", ll.launch, raising=False)
+    with ll.Context.dry_run("h100") as ctx, pytest.raises(ll.LaunchConfigError, match=r"^k: "):
+        ctx.compile("__global__ void k() {}").kernel("k").go(grid=1, block=2048)
 
 
 def test_launch_does_what_the_same_params_do(on_each_path):

@@ -137,12 +137,10 @@ static PyObject *launch(PyObject *unused, PyObject *const *items, Py_ssize_t cou
 PyObject *wrap_launch(PyObject *module, PyObject *arguments) {
     static PyMethodDef definition = {"launch", (PyCFunction)(void (*)(void))launch,
                                      METH_FASTCALL | METH_KEYWORDS};
-    PyObject *home;
-    if (!PyArg_ParseTuple(arguments, "OUs", &launch_in_python, &home, &definition.ml_doc))
-        return NULL;
-    Py_INCREF(arguments);
+    if (!PyArg_ParseTuple(arguments, "O", &launch_in_python)) return NULL;
+    Py_INCREF(launch_in_python);
     for (int i = 0; i < KEYWORD_COUNT; i++)
         if (!(keywords[i] = PyUnicode_InternFromString(keyword_texts[i]))) return NULL;
     if (!(zero = PyLong_FromLong(0))) return NULL;
-    return PyCFunction_NewEx(&definition, NULL, home);
+    return PyCFunction_NewEx(&definition, NULL, NULL);
 }
