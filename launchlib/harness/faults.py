@@ -12,6 +12,7 @@ from launchlib.backend import faults
 from launchlib.backend.driver import describe_status
 from launchlib.backend.faults import open_and_close_context
 from launchlib.errors import DriverError
+from launchlib.harness.forking import inherited_objects
 from launchlib.harness.resets import ResetWatch, abandon_resources
 from launchlib.interop.current import capturing_library
 from launchlib.interop.errors import is_cuda_error
@@ -107,6 +108,7 @@ def keep_objects_alive() -> None:
     After a fault, any library's object may complain or abort as it frees its handle. Once the
     context has been reset, that handle dangles and freeing it can crash the process.
     """
+    inherited_objects.keep_frozen()
     tracked = gc.get_objects()
     # The collector lists neither simple extension objects, nor dicts that hold only those.
     held = gc.get_referents(*tracked)

@@ -7,7 +7,6 @@ parent. It imports no launchlib then, because pytest has yet to mark that for as
 from __future__ import annotations
 
 import atexit
-import gc
 import io
 import os
 import threading
@@ -104,11 +103,13 @@ class Child:
 
     def _resume(self, link: Link) -> None:
         """Make a fork of the snapshot, wherever in its start that was, into the next child."""
+        from launchlib.harness.forking import inherited_objects
+
         config = self._config
         self._bell.close()
         self._connect(link)
         if not self.child_input.checks_leaks:  # That check has the collector list every object.
-            gc.freeze()  # To visit an object is to copy its page, and none of these has a handle.
+            inherited_objects.freeze_for_now()
         self._diverted.move_to(self.child_input.folder, inheritance.open_files())
         if basetemp := self.child_input.options["basetemp"]:
             config.option.basetemp = basetemp
@@ -117,6 +118,10 @@ class Child:
         time.sleep(FILE_CLOCK_TICK)  # Or a file written next could be dated before that.
         if self._session_end:
             self._session_end.note_fork()
+
+    def pytest_plugin_registered(self, plugin: object) -> None:
+        if self._snapshots:
+            self._snapshots.inheritance.note_plugin(plugin)
 
     def send(self, message: object) -> None:
         self._send_pickled(dumps(message))

@@ -4,14 +4,18 @@ A fork has none of the other threads, and cannot use CUDA once that has started.
 files, and what was made outside the process, which the first to end its session would clean up.
 """
 
+import atexit
 import contextlib
 import fcntl
+import inspect
 import os
+import signal
 import stat
 import sys
 import sysconfig
+import threading
 import time
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from pathlib import Path
 from types import FrameType
 from typing import Any
@@ -23,11 +27,13 @@ _PATH_ARGUMENT = {
 }
 _REACHING_OUT = {
     *("os.fork", "os.posix_spawn", "os.system", "subprocess.Popen"),
+    *("os.remove", "os.rmdir", "shutil.rmtree"),
     *("socket.bind", "socket.connect", "socket.sendto"),
 }
 EVENTS = frozenset({*_PATH_ARGUMENT, *_REACHING_OUT})
 """The audit events that `Inheritance.note` must be told of."""
 
+_CLEANING_HOOKS = ("pytest_sessionfinish", "pytest_unconfigure")
 _CACHES = {"__pycache__", ".pytest_cache"}
 _STATELESS = (os.devnull, "/dev/urandom")
 # pyarrow starts it as it is imported, and jemalloc does without it in a fork.
@@ -82,6 +88,28 @@ class Inheritance:
     def allow(self, descriptor: int) -> None:
         self._harmless.add(_identity(os.fstat(descriptor)))
 
+    def note_plugin(self, plugin: object) -> None:
+        """What the project cleans up at the end, it has made at the start, perhaps unseen."""
+        for name in _CLEANING_HOOKS:
+            code = getattr(inspect.getattr_static(plugin, name, None), "__code__", None)
+            self._reached_out |= bool(code and _is_the_projects(code.co_filename))
+
+    def watch_calls(self, patch: Callable[[object, str, object], None]) -> None:
+        """Those that raise no audit event."""
+        real_register, real_getpid = atexit.register, os.getpid
+
+        def register(function: Callable[..., object], /, *args: object, **kwargs: object) -> object:
+            self._reached_out |= _is_the_projects(_caller())
+            return real_register(function, *args, **kwargs)
+
+        def getpid() -> int:
+            # A library's object that notes its process may refuse a fork, as a `FileLock` does.
+            self._reached_out |= _is_installed(_caller()) and _on_whose_behalf() == "project"
+            return real_getpid()
+
+        patch(atexit, "register", register)
+        patch(os, "getpid", getpid)
+
     def note(self, event: str, args: tuple[Any, ...]) -> None:
         if event in _REACHING_OUT:
             # It may have started a container, say. Libraries only ask programs about the machine.
@@ -109,6 +137,7 @@ class Inheritance:
             or any(map(os.path.lexists, self._made))
             or any(self._has_state(*each) for each in open_files().items())
             or _has_subprocesses()
+            or signal.getitimer(signal.ITIMER_REAL)[0]
             or b" rw-s " in Path("/proc/self/maps").read_bytes()  # Shared memory, or a semaphore.
         )
 
@@ -131,6 +160,10 @@ def _is_the_projects(filename: str) -> bool:
     return not (_is_installed(filename) or filename.startswith(_NOT_THE_PROJECTS))
 
 
+def _caller() -> str:
+    return sys._getframe(2).f_code.co_filename  # noqa: SLF001
+
+
 def _on_whose_behalf() -> str:
     """The `project`'s, that of an installed library's `import`, or a `plugin`'s."""
     frame: FrameType | None = sys._getframe()  # noqa: SLF001
@@ -140,7 +173,8 @@ def _on_whose_behalf() -> str:
         if frame.f_code.co_name == "<module>" and _is_installed(frame.f_code.co_filename):
             return "import"
         frame = frame.f_back
-    return "plugin"
+    # A pool's thread does not show who gave it the work.
+    return "plugin" if threading.current_thread() is threading.main_thread() else "project"
 
 
 def _has_subprocesses() -> bool:

@@ -19,6 +19,8 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
+import pytest
+
 from pytest_gpulaunch.isolation import inheritance, postmortem
 from pytest_gpulaunch.isolation.link import Link
 
@@ -33,7 +35,7 @@ class Snapshots:
     ) -> None:
         """`link` is this child's own. `resume` is called in each fork, with that child's."""
         self._requests, self._link, self._resume = requests, link, resume
-        self._inheritance = inheritance.Inheritance(folder)
+        self.inheritance = inheritance.Inheritance(folder)
         self._latest: tuple[int, int] | None = None
         """The copy's process id, and the pipe on which it waits to hear that it is kept."""
         self._unseeded = random.getstate()
@@ -41,10 +43,12 @@ class Snapshots:
         self._busy = self._stopped = False
         self._hook: Any = functools.partial(self._audit)
         sys.addaudithook(self._hook)
+        self._patches = pytest.MonkeyPatch()
+        self.inheritance.watch_calls(self._patches.setattr)
 
     def begin(self) -> None:
         """Call it once pytest is capturing, before the first conftest."""
-        self._inheritance.allow_capture_files()
+        self.inheritance.allow_capture_files()
         self._take()
 
     def finish(self) -> bool:
@@ -64,7 +68,7 @@ class Snapshots:
             return
         if event not in _MOMENTS:
             try:
-                self._inheritance.note(event, args)
+                self.inheritance.note(event, args)
             except Exception:  # The caller's mistake, which the call itself will tell it of.
                 return
         elif time.monotonic() >= self._due:
@@ -73,6 +77,7 @@ class Snapshots:
     def _stop(self) -> None:
         self._stopped = True
         self._requests.close()
+        self._patches.undo()
         # An audit hook cannot be removed. This one now runs no Python code.
         self._hook.__setstate__((operator.is_, (), None, None))
 
@@ -82,7 +87,7 @@ class Snapshots:
             return False
         self._busy = True
         try:
-            is_shareable = self._inheritance.can_be_shared()
+            is_shareable = self.inheritance.can_be_shared()
             link = self._fork() if is_shareable else None
         except OSError:  # No memory or processes to spare. The next child can start afresh.
             link = None
@@ -114,7 +119,7 @@ class Snapshots:
                 os._exit(0)  # The run has closed its end, as a rule.
             os._exit(0)
         os.close(reading)
-        self._inheritance.allow(writing)
+        self.inheritance.allow(writing)
         copy: tuple[int, int] | None = (process, writing)
         os.setpgid(process, process)
         if not inheritance.has_other_threads():

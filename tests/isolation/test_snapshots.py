@@ -75,6 +75,63 @@ def test_what_a_conftest_makes_and_cleans_up_is_made_for_each_child(suite):
     assert (result.stderr, list(suite.path.glob("scratch*"))) == ("", [])
 
 
+MADE_IF_MISSING = """
+import atexit, os, shutil, subprocess
+if not os.path.isdir("work"): os.mkdir("work")
+"""
+START_UPS = {
+    "atexit": MADE_IF_MISSING + "atexit.register(shutil.rmtree, 'work', True)",
+    "unconfigure": MADE_IF_MISSING + "def pytest_unconfigure(): os.system('rm -rf work')",
+    "plugin object": MADE_IF_MISSING
+    + "class Plugin:\n def pytest_sessionfinish(self): os.system('rm -rf work')\n"
+    + "def pytest_configure(config): config.pluginmanager.register(Plugin())",
+    "clearing": """
+import os, pytest, shutil
+shutil.rmtree("work", ignore_errors=True)
+@pytest.fixture(scope="session", autouse=True)
+def work(): os.mkdir("work")
+""",
+}
+
+
+@pytest.mark.parametrize("conftest", START_UPS.values(), ids=START_UPS)
+def test_a_start_that_goes_with_a_clean_up_is_repeated(suite, conftest):
+    suite.pytester.makeconftest(conftest)
+    storm(suite, "", "assert os.path.isdir('work')")
+    suite.run().pytest.assert_outcomes(passed=4)
+
+
+def test_a_librarys_object_that_is_tied_to_its_process_is_made_in_each_child(suite):
+    (installed := suite.path / "site-packages").mkdir()
+    (installed / "locks.py").write_text(
+        "import os\nclass Lock:\n def __init__(self): self.pid = os.getpid()"
+    )
+    before = "import sys; sys.path.append('site-packages'); import locks; LOCK = locks.Lock()"
+    storm(suite, before, "assert LOCK.pid == os.getpid() and os.getpid.__module__ == 'posix'")
+    suite.run().pytest.assert_outcomes(passed=4)
+
+
+def test_a_fork_finalises_what_it_inherited(suite):
+    suite.pytester.makepyfile(
+        results="""
+        class Results:
+            file = None
+        CYCLE = Results(); CYCLE.me = CYCLE
+        """
+    )
+    before = "import gc, weakref, results; IMPORTED_IN = os.getpid()"
+    body = """if n == 2: dead = weakref.ref(vars(results).pop("CYCLE")); gc.collect()
+        assert n != 2 or dead() is None"""
+    last = """
+def test_last(stream):
+    assert IMPORTED_IN != os.getpid()
+    results.Results.file = open("results.txt", "w"); results.Results.file.write("kept")
+"""
+    suite.tests(before + textwrap.dedent(STORM.format(body)) + last)
+    suite.run().pytest.assert_outcomes(passed=5)
+    assert (suite.path / "results.txt").read_text() == "kept"
+
+
 def test_a_fork_that_is_of_no_use_gives_way_to_a_fresh_child(suite):
     suite.pytester.makeconftest("""
         import os, time
@@ -150,7 +207,7 @@ def test_a_run_with_no_fault_takes_no_snapshot(suite):
 
 
 JUDGE = """
-import ctypes, mmap, os, socket, subprocess, sys, threading
+import ctypes, mmap, os, signal, socket, subprocess, sys, threading
 from pathlib import Path
 from pytest_gpulaunch.isolation import inheritance
 
@@ -168,7 +225,11 @@ for code, filename in zip(sys.argv[1::2], sys.argv[2::2]):
 """
 PROJECT, LIBRARY = "/project/conftest.py", "/venv/site-packages/library.py"
 SHAREABLE = {
-    ("open('old').close(); os.mkdir('gone'); os.rmdir('gone')", PROJECT): True,
+    ("open('old').close()", PROJECT): True,
+    ("os.mkdir('gone'); os.rmdir('gone')", LIBRARY): True,
+    ("Path('absent').unlink(missing_ok=True)", PROJECT): False,
+    ("signal.alarm(500)", LIBRARY): False,
+    ("t = threading.Thread(target=os.system, args=['true']); t.start(); t.join()", PROJECT): False,
     ("os.mkdir('__pycache__'); os.mkdir('childs-own')", PROJECT): True,
     ("os.mkdir('new')", LIBRARY): False,
     ("Path('new').mkdir(exist_ok=True)", LIBRARY): True,
