@@ -47,5 +47,7 @@ def nearest(item: pytest.Item, kind: type[_Kind]) -> _Kind | None:
 
 
 def is_exclusive(item: pytest.Item) -> bool:
+    if TIMER_FIXTURE in getattr(item, "fixturenames", ()):
+        return True
     asked = nearest(item, Exclusive)
-    return TIMER_FIXTURE in getattr(item, "fixturenames", ()) or bool(asked and asked.wanted)
+    return bool(asked and asked.wanted)

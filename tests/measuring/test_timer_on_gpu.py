@@ -9,6 +9,7 @@ import pytest
 
 import launchlib as ll
 from launchlib.harness import stopwatch, trace
+from pytest_gpulaunch.fixtures import TIMER_FIXTURE
 from pytest_gpulaunch.measuring.timer import GpuTimer
 from pytest_gpulaunch.reporting.labels import NEW_TIMINGS
 
@@ -46,7 +47,10 @@ def clock(request, monkeypatch):
 def gpu_timer(cuda_context, request, clock):
     """The real fixture would stop every other worker for each of these tests."""
     item = SimpleNamespace(
-        config=request.config, stash=pytest.Stash(), addfinalizer=request.addfinalizer
+        config=request.config,
+        stash=pytest.Stash(),
+        addfinalizer=request.addfinalizer,
+        fixturenames=[TIMER_FIXTURE],
     )
     yield GpuTimer(cuda_context, item)
     assert all(bool(each["reason"]) == (clock == "events") for each in item.stash[NEW_TIMINGS])
