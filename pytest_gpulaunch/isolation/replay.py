@@ -14,6 +14,7 @@ from pytest_gpulaunch.isolation.process import ChildProcess, DiedError
 from pytest_gpulaunch.reporting.labels import attach_label, label_of
 
 _CATCH_UP_SECONDS = 0.1
+_UNSTABLE = "Give it an id that is the same in every process, as with parametrize(ids=...)."
 
 
 class Replay:
@@ -90,10 +91,13 @@ class Replay:
                     synthetic_reports.report_skipped(item, item.stash[synthetic_reports.IF_MISSING])
                     return True
                 case messages.NotCollected(errors):
+                    why = (
+                        f"It had errors as it imported the suite:\n{errors}"
+                        if errors
+                        else _UNSTABLE
+                    )
                     self.fail(
-                        "This test must run in a child process, which did not collect it. Give it "
-                        "an id that is the same in every process, as with parametrize(ids=...)."
-                        f"\n{errors}".rstrip()
+                        f"This test must run in a child process, which did not collect it. {why}"
                     )
                     return True
                 case messages.Unable(why):

@@ -11,6 +11,7 @@ import pytest
 
 from launchlib.harness.text import one_line, plural
 from pytest_gpulaunch import compat, options, roles
+from pytest_gpulaunch.devices import tested_machines
 from pytest_gpulaunch.gating.per_device import device_id_of, profile_of
 from pytest_gpulaunch.other_card.this_process import POSITION, ShownCard
 
@@ -70,6 +71,7 @@ class LeftOut:
         self._known: set[str] = set()
         self._to_send: list[str] = []
         self._left_out: dict[str, dict[str, None]] = {}
+        self._due: list[str] = []
 
     def pytest_deselected(self, items: Sequence[pytest.Item]) -> None:
         self._known.update(item.nodeid for item in items)
@@ -92,13 +94,28 @@ class LeftOut:
             setattr(report, _COLLECTED, (profile, tests))
             self._left_out.setdefault(profile, {}).update(dict.fromkeys(tests))
 
+    @pytest.hookimpl(wrapper=True)
+    def pytest_runtestloop(self, session: pytest.Session) -> Generator[None, object, object]:
+        result = yield  # It raises if the run is cut short.
+        if not session.config.option.collectonly:
+            cards = (each.profile for each in tested_machines(self._config) if each.device)
+            self._due = [card for card in dict.fromkeys(cards) if card and card != self._profile]
+        return result
+
     def pytest_terminal_summary(self, terminalreporter: "pytest.TerminalReporter") -> None:
+        if roles.is_child(self._config):
+            return
         flag = options.spelling(self._config, options.AS)
-        for profile, tests in self._left_out.items():
-            if tests and not roles.is_child(self._config):
-                line = (
-                    f"{flag}: {plural(len(tests), 'test')} did not run, such as {next(iter(tests))}"
-                    f", as the suite has fewer when it is imported for {self._profile}. "
-                    f"Name {profile} first, or run it alone."
-                )
-                terminalreporter.line(one_line(line), yellow=True)
+        lines = {
+            profile: f"no test ran as {profile}, so any that the suite has only for it are unknown"
+            for profile in self._due
+            if profile not in self._left_out
+        } | {
+            profile: f"{plural(len(tests), 'test')} did not run, such as {next(iter(tests))}, "
+            f"as the suite has fewer when it is imported for {self._profile}"
+            for profile, tests in self._left_out.items()
+            if tests
+        }
+        for profile, line in lines.items():
+            remedy = f"Name {profile} first, or run it alone."
+            terminalreporter.line(one_line(f"{flag}: {line}. {remedy}"), yellow=True)

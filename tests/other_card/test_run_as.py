@@ -84,6 +84,7 @@ def test_with_no_gpu_each_card_is_skipped(project):
     project.without_gpu()
     result = project.run("--gpu-as=l4,t4", "--gpu-strict")
     result.assert_outcomes(skipped=8)
+    result.stdout.no_fnmatch_line("*no test ran as*")
     assert result.ret == pytest.ExitCode.TESTS_FAILED
 
 
@@ -187,10 +188,31 @@ def test_each_card_imports_the_suite_for_itself_and_recovers_as_itself(suite, wo
         "own[T4]": {"t4": "passed", "l4": "skipped", "a100": "skipped"},
     }
     assert "1 test did not run, such as test_it.py::test_own[L4-l4], as the" in result.stdout
+    assert "no test ran" not in result.stdout
     notes = [text for _, text in suite.notes()]
     assert notes.count("host") == 1
     if not workers:
         assert notes[notes.index("ran NVIDIA L4") - 1] == "released NVIDIA T4"
+
+
+def test_an_import_that_fails_for_a_later_card_is_told_as_that(suite):
+    suite.tests("TILE = {'NVIDIA T4': 64}[ll.Context().device.name]\ndef test_it(gpu_info): pass")
+    result = suite.run("--gpu-as=t4,l4")
+    result.pytest.assert_outcomes(passed=1, errors=1)
+    assert "KeyError: 'NVIDIA L4'" in result.stdout
+    assert "the same in every process" not in result.stdout
+
+
+@pytest.mark.parametrize("workers", [(), ("-n", "1")], ids=["alone", "xdist"])
+def test_a_card_that_the_suite_was_never_imported_for_is_named(suite, workers):
+    suite.tests("""
+        def test_host(): pass
+        if "L4" in ll.Context().device.name:
+            def test_fp8(gpu_info): pass
+    """)
+    plugins = ["xdist"] if workers else []
+    assert "no test ran as l4" in suite.run("--gpu-as=t4,l4", *workers, plugins=plugins).stdout
+    assert "no test ran" not in suite.run("--gpu-as=l4,t4", "--collect-only").stdout
 
 
 def test_another_plugin_wraps_each_test_once(suite):
