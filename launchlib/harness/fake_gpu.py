@@ -46,6 +46,11 @@ class Follower:
     def kept_answer(self) -> KeptAnswer | None:
         return self._gpu.card.kept
 
+    @property
+    def questions(self) -> int:
+        """How often code has asked whether there is a GPU, or which."""
+        return self._gpu.card.questions
+
     @contextlib.contextmanager
     def installed(self) -> Iterator[None]:
         triton = functools.partial(TritonDryRun, registers=_registers)

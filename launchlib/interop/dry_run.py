@@ -18,6 +18,8 @@ class Listeners(NamedTuple):
     """A kernel was compiled for it."""
     on_stop: Callable[[str | None], None]
     """A result was read, or else this is what cannot be followed. The error may be caught."""
+    on_gap: Callable[[str], None]
+    """This cannot be followed, but what comes after it can."""
 
 
 @final

@@ -30,6 +30,7 @@ class Torch(Library):
         r"is_available\(\) is False",
         "from the 'CUDA' backend",
         "without ATen_cuda",
+        "no pinned memory allocator",
         # The rest are a CPU build's.
         "requires CUDA support",
         "Tried to instantiate dummy base class",

@@ -4,7 +4,9 @@ To Python a fake tensor is on "cuda", and to torch's C++ on "meta". With torch's
 the C++ sees "cuda" too, so a CPU build cannot index one and no build can run a backward pass.
 """
 
+import collections
 import contextlib
+import functools
 import sys
 import threading
 from collections.abc import Callable, Iterator
@@ -25,9 +27,12 @@ _READS = (
 _READING_OPERATORS = ("_local_scalar_dense", "equal", "allclose", "_to_copy", "copy_")
 _NO_RESULT = (
     *("init", "synchronize", "set_device", "empty_cache", "ipc_collect"),
-    *("reset_peak_memory_stats", "set_per_process_memory_fraction"),
+    *("reset_peak_memory_stats", "reset_accumulated_memory_stats", "reset_max_memory_allocated"),
+    "set_per_process_memory_fraction",
 )
-_MEASUREMENTS = ("memory_allocated", "max_memory_allocated", "memory_reserved", "memory_stats")
+_STATISTICS = ("memory_allocated", "max_memory_allocated", "memory_reserved", "max_memory_reserved")
+# Where an operator's input and weight are among its arguments.
+_CONVOLUTIONS = {"aten::convolution": slice(0, 2), "aten::convolution_backward": slice(1, 3)}
 _ALLOCATION_ALIGNMENT = 512
 _DLPACK_CUDA = 2
 
@@ -87,19 +92,28 @@ class TorchDryRun:
 
             wrap(owner, name, call)
 
-        for owner in (torch.cuda, torch.accelerator):
+        def all_free() -> object:
+            device = gpu.card.ask()
+            return device and (device.total_memory, device.total_memory)
+
+        for owner in (torch.cuda, torch.cuda.memory, torch.accelerator):
             answer(owner, "is_available", lambda: True)
             answer(owner, "device_count", lambda: 1)
             for name in _NO_RESULT:
                 answer(owner, name, lambda: None)
-            for name in _MEASUREMENTS:
-                answer(owner, name, gpu.read)
+            # Not reads, since hooks and autouse fixtures log these around every test.
+            for name in _STATISTICS:
+                answer(owner, name, lambda: 0)
+            answer(owner, "memory_stats", lambda: collections.defaultdict(int))
+            answer(owner, "memory_summary", lambda: "")
+            for name in ("mem_get_info", "get_memory_info"):
+                answer(owner, name, all_free)
         for name in ("current_device", "_exchange_device", "_maybe_exchange_device"):
             answer(torch.cuda, name, lambda: 0)
         answer(torch.cuda, "is_current_stream_capturing", lambda: False)
         answer(torch.accelerator, "current_device_index", lambda: 0)
         answer(torch.accelerator, "current_accelerator", lambda: torch.device("cuda"))
-        # CUDA may have started before the dry run did. Reading its statistics would end each test.
+        # CUDA may have started before the dry run did. Asking it would count as a test's use.
         wrap(torch.cuda, "is_initialized", self._has_started)
 
     def _has_started(self, own: Callable[[], bool]) -> bool:
@@ -122,7 +136,7 @@ class TorchDryRun:
             return function(*args, **kwargs)
         device = kwargs.get("device")
         if function is torch.Tensor.cuda:
-            function, args, kwargs, device = torch.Tensor.to, args[:1], {}, "cuda"
+            function, args, device = torch.Tensor.to, args[:1], "cuda"
         elif function is torch.Tensor.to and len(args) > 1 and self._is_cuda(args[1]):
             fake = self._as_fake(function(args[0], "meta", *args[2:], **kwargs))
             self._values.note_made(fake, "to", lambda: self._values.call(lambda x: x, args[:1], {}))
@@ -180,10 +194,7 @@ class TorchDryRun:
                 torch._C.DisableTorchFunction(),
                 tensor.as_meta(),
             ):
-                result = operator(*args, **kwargs)
-                result = torch.utils._pytree.tree_map_only(torch.Tensor, tensor.adopt, result)
-                self._values.note_call(operator, args, kwargs, result)
-                return result
+                return self._operate(operator, args, kwargs)
         except NotImplementedError:
             problem = "it has no fake form, or needs values"
         except Exception as error:
@@ -191,6 +202,40 @@ class TorchDryRun:
         if operator.overloadpacket.__name__ in _READING_OPERATORS:
             self._gpu.read()
         return self._gpu.cannot_follow(f"torch's {operator.name()} ({problem})")
+
+    def _operate(self, operator: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        torch, values = self._torch, self._values
+        each_tensor = functools.partial(torch.utils._pytree.tree_map_only, torch.Tensor)
+        is_torchs = operator.namespace in ("aten", "prims")
+        try:
+            result = operator(*args, **kwargs)
+        except Exception:
+            is_read = operator.overloadpacket.__name__ in _READING_OPERATORS
+            is_pure = is_torchs and not operator._schema.is_mutable
+            if not ((is_read or is_pure) and values.has_all((args, kwargs))):
+                raise
+            real = values.call(operator, args, kwargs)  # It may need values, as a mask does.
+            if is_read:
+                return real
+            result = each_tensor(lambda each: torch.empty_like(each, device="meta"), real)
+        if not is_torchs:
+            self._gpu.listeners.on_gap(f"the launches inside {operator.name()}")
+        if operands := _CONVOLUTIONS.get(operator.name()):
+            result = each_tensor(
+                functools.partial(_as_cudnn_lays_out, torch, args[operands]), result
+            )
+        result = each_tensor(self._tensor.adopt, result)
+        values.note_call(operator, args, kwargs, result)
+        return result
+
+
+def _as_cudnn_lays_out(torch: Any, operands: tuple[Any, ...], result: Any) -> Any:
+    """The fake form of a convolution does not know that cuDNN keeps to channels-last."""
+    layouts = {torch._prims_common.suggest_memory_format(each) for each in operands}
+    layouts -= {torch.contiguous_format}
+    if layouts and result.ndim > 1 and result.dtype != torch.float64:
+        return result.contiguous(memory_format=layouts.pop())
+    return result
 
 
 def _default_device(function: object) -> object:

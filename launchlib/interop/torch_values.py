@@ -5,6 +5,7 @@ something unknown may have been written to them.
 """
 
 import contextlib
+import functools
 from collections.abc import Callable
 from operator import setitem
 from typing import Any, final
@@ -35,6 +36,10 @@ class Values:
         # The CPU would pass over a plain meta tensor without an error.
         return tensor if tensor.is_cpu else self.on_cpu(tensor)
 
+    def has_all(self, arguments: object) -> bool:
+        leaves = self._torch.utils._pytree.tree_leaves(arguments)
+        return all(are_known(each) for each in leaves if type(each) is self._fake_class)
+
     def assign(self, fake: Any, index: object, value: object) -> bool:
         """`fake[index] = value`, if all are known. An operator would not be told a number."""
         with contextlib.suppress(Exception):
@@ -44,6 +49,10 @@ class Values:
 
     def note_made(self, fake: Any, name: str, on_cpu: Callable[[], Any]) -> None:
         """`fake` came from the function `name`, which `on_cpu` calls for real."""
+        if isinstance(fake, tuple | list):
+            once = functools.cache(on_cpu)
+            for at, each in enumerate(fake):
+                self.note_made(each, name, lambda: once()[at])  # noqa: B023 (called at once)
         if type(fake) is not self._fake_class or are_known(fake) or "empty" in name:
             return
         size = fake.untyped_storage().nbytes()

@@ -8,7 +8,7 @@ import operator
 import re
 import sys
 import traceback
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any, final
 
 from launchlib.capability.device import DeviceInfo
@@ -23,7 +23,7 @@ _COMPILER = "triton.backends.nvidia.compiler"
 _FAULT_OF_THE_INSTALLATION = re.compile("Cannot find ptxas|not defined for option 'gpu-name'")
 
 
-class GridError(LaunchConfigError, RuntimeError):
+class LauncherError(LaunchConfigError, RuntimeError):
     """On a GPU, Triton raises a `RuntimeError`, which a test may expect."""
 
 
@@ -38,7 +38,7 @@ class TritonDryRun:
         wrap(tuner, "check_disk_cache", self._tune_without_the_disk)
         wrap(tuner, "prune_configs", self._start_tuning)
         wrap(tuner, "_bench", self._try_configuration)
-        wrap(triton.runtime.JITFunction, "_do_compile", self._compile)
+        wrap(triton.runtime.JITFunction, "run", self._run)
         wrap(triton.testing, "do_bench", self._time)
 
     def switch(self, on: bool) -> None:
@@ -46,11 +46,18 @@ class TritonDryRun:
             self._own = self._drivers._active
         self._drivers.set_active(self._driver if on else self._own)
 
-    def _compile(self, own: Callable[..., object], /, *args: Any, **kwargs: Any) -> object:
-        # A test that expects the compiler's error has checked something too.
-        if self._gpu.card.device:
-            self._gpu.listeners.on_check()
-        return own(*args, **kwargs)
+    def _run(self, own: Callable[..., object], /, *args: Any, **kwargs: Any) -> object:
+        """A build has been checked whether it is new or cached, and so has one that is refused."""
+        if self._gpu.card.device is None:
+            return own(*args, **kwargs)
+        try:
+            kernel = own(*args, **kwargs)
+        except Exception as error:
+            if is_kernel_error(error):
+                self._gpu.listeners.on_check()
+            raise
+        self._gpu.listeners.on_check()
+        return kernel
 
     def _tune_without_the_disk(
         self, own: Callable[..., bool], tuner: Any, key: Any, configs: Any, tune: Callable[[], None]
@@ -93,13 +100,31 @@ def _launch_once(launch: Callable[[], object], quantiles: tuple[float, ...]) -> 
     return [0.0] * len(quantiles)
 
 
-def _take_addresses(arguments: tuple[Any, ...]) -> None:
-    """As the real launcher does. A fake tensor learns by it that it may be written to."""
+def _pointers(arguments: tuple[Any, ...]) -> Iterator[Any]:
     for each in arguments:
         if isinstance(each, tuple):
-            _take_addresses(each)
-        elif address := getattr(each, "data_ptr", None):
-            address()
+            yield from _pointers(each)
+        elif hasattr(each, "data_ptr"):
+            yield each
+
+
+def _check_launch(kernel: Any, grid: tuple[int, int, int], device: DeviceInfo) -> None:
+    """What the launcher and the driver refuse. Triton has by now checked the rest."""
+    threads, ctas = kernel.num_warps * WARP_SIZE, kernel.num_ctas
+    LaunchParams(grid, threads, cluster=ctas, non_portable_cluster=True).validate(device)
+    per_multiprocessor = device.attributes.get("MAX_THREADS_PER_MULTIPROCESSOR", 0) // threads
+    most = per_multiprocessor * device.attributes.get("MULTIPROCESSOR_COUNT", 0)
+    if kernel.launch_cooperative_grid and 0 < most < math.prod(grid):
+        raise LaunchConfigError(
+            f"a cooperative grid of {math.prod(grid):,} blocks must all run at once; {device.name} "
+            f"holds at most {most:,} of {threads} threads. Use a loop over fewer blocks."
+        )
+    if kernel.global_scratch_size:
+        allocation = sys.modules["triton.runtime._allocation"]
+        if isinstance(allocation._allocator.get(), allocation.NullAllocator):
+            raise LaunchConfigError(
+                "it needs scratch memory, but no allocator was set. Call triton.set_allocator."
+            )
 
 
 def is_kernel_error(error: BaseException) -> bool:
@@ -159,15 +184,19 @@ class _Driver:
 
     def launcher_cls(self, source: object, kernel: Any) -> Callable[..., None]:
         def launch(x: int, y: int, z: int, *arguments: object) -> None:
-            _take_addresses(arguments)
             device = self._device()
+            for each in _pointers(arguments):
+                each.data_ptr()  # A fake tensor learns by it that it may be written to.
+                # Triton refuses one, but the suite may have chosen it for want of a real GPU.
+                if getattr(each, "is_cpu", False):
+                    self._gpu.listeners.on_gap(f"a CPU tensor that {kernel.name} takes")
             self._gpu.listeners.on_check()
             grid = (operator.index(x) * kernel.num_ctas, operator.index(y), operator.index(z))
             if math.prod(grid) <= 0:  # Triton launches nothing.
                 return
             try:
-                LaunchParams(grid, kernel.num_warps * WARP_SIZE).validate(device)
+                _check_launch(kernel, grid, device)
             except LaunchConfigError as error:
-                raise GridError(f"{kernel.name}: {error}") from None
+                raise LauncherError(f"{kernel.name}: {error}") from None
 
         return launch

@@ -11,7 +11,12 @@ from launchlib.harness.fake_gpu import FakeGpuError, Follower, Listeners
 from launchlib.harness.libraries import causes, library_lacking_gpu
 from pytest_gpulaunch import compat, options
 from pytest_gpulaunch.devices import machine_of, profiles_before_conftests
-from pytest_gpulaunch.dry_run.errors import one_line
+from pytest_gpulaunch.dry_run.errors import (
+    fails_with_no_gpu_too,
+    has_launch_error,
+    one_line,
+    why_uncheckable,
+)
 from pytest_gpulaunch.dry_run.progress import Watcher
 from pytest_gpulaunch.gating.per_device import profile_of
 from pytest_gpulaunch.gating.skipping import GATE, end_as_skipped
@@ -40,8 +45,11 @@ class Libraries:
 
     def __init__(self, config: pytest.Config) -> None:
         self.watcher = watcher = Watcher()
-        self.follower = Follower(Listeners(self._on_use, watcher.on_check, watcher.on_read))
+        listeners = Listeners(self._on_use, watcher.on_check, watcher.on_read, watcher.on_gap)
+        self.follower = Follower(listeners)
         self._uses = 0
+        self._asked: dict[pytest.FixtureDef[Any], pytest.FixtureRequest] = {}
+        """The live fixtures that asked about the GPU as they were set up."""
         self._installed = contextlib.ExitStack()
         config.add_cleanup(self._installed.close)
         # Or torch would compare what a kernel never wrote, and only on machines that have a GPU.
@@ -70,7 +78,8 @@ class Libraries:
         call = getattr(report, "call", None)
         if report.failed and call and call.excinfo:
             *_, error = causes(call.excinfo.value)
-            if self._uses > uses or (self._uses and library_lacking_gpu(error)):
+            went_there = self._uses > uses and not _is_its_own(call.excinfo.value, error)
+            if went_there or (self._uses and library_lacking_gpu(error)):
                 reason = f"a dry run cannot follow its import: {one_line(error)}"
                 report.outcome, report.longrepr = "skipped", (str(collector.path), 1, reason)
         return report
@@ -80,6 +89,37 @@ class Libraries:
         machine = profile_of(item) or machine_of(item.config)
         self.follower.show(machine.device if GATE in item.stash else None)
         return (yield)
+
+    @pytest.hookimpl(wrapper=True)
+    def pytest_fixture_setup(
+        self, fixturedef: pytest.FixtureDef[Any], request: pytest.FixtureRequest
+    ) -> Generator[None, object, object]:
+        questions = self.follower.questions
+        try:
+            return (yield)
+        finally:
+            if self.follower.questions > questions:
+                self._asked[fixturedef] = request
+                request.addfinalizer(lambda: self._asked.pop(fixturedef, None))
+
+    @pytest.hookimpl(wrapper=True, trylast=True)
+    def pytest_runtest_teardown(
+        self, item: pytest.Item, nextitem: pytest.Item | None
+    ) -> Generator[None, None, None]:
+        with contextlib.ExitStack() as stale:
+            if nextitem and (GATE in nextitem.stash) != (GATE in item.stash):
+                for fixture, request in self._asked.items():
+                    stale.callback(self._finish, fixture, request)
+            return (yield)
+
+    def _finish(self, fixture: pytest.FixtureDef[Any], request: Any) -> None:
+        if fixture in self._asked:
+            fixture.finish(request)
+
+    @pytest.hookimpl(tryfirst=True)
+    def pytest_sessionfinish(self, session: pytest.Session) -> None:
+        """The closing hooks may go by what a conftest was told on import."""
+        self.follower.show(machine_of(session.config).device)
 
     @pytest.hookimpl(wrapper=True)
     def pytest_runtest_makereport(
@@ -94,10 +134,17 @@ class Libraries:
         return (yield)
 
 
+def _is_its_own(raised: BaseException, root: BaseException) -> bool:
+    """Whether a module's import would fail on the card too."""
+    return (has_launch_error(raised) or fails_with_no_gpu_too(root)) and not why_uncheckable(raised)
+
+
 def _was_misled(item: pytest.Item, error: BaseException) -> bool:
     if isinstance(error, pytest.skip.Exception):
         return False
     reasons = " ".join(str(mark.kwargs.get("reason")) for mark in item.iter_markers("skipif"))
+    # The context is what `pytest.raises` caught, if its words did not match.
+    errors = (*causes(error), *causes(error.__context__))
     return bool(re.search("cuda|gpu", reasons, re.IGNORECASE)) or any(
-        isinstance(cause, FakeGpuError) or library_lacking_gpu(cause) for cause in causes(error)
+        isinstance(each, FakeGpuError) or library_lacking_gpu(each) for each in errors
     )

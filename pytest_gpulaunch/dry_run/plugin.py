@@ -7,11 +7,10 @@ from typing import Any
 import pytest
 
 from launchlib import DriverError
-from launchlib.harness.fake_gpu import Follower, is_launch_error
-from launchlib.harness.libraries import causes
+from launchlib.harness.fake_gpu import Follower
 from pytest_gpulaunch import compat, options
 from pytest_gpulaunch.devices import Machine, machine_of, profiled_machines, use_machines
-from pytest_gpulaunch.dry_run.errors import one_line, why_uncheckable
+from pytest_gpulaunch.dry_run.errors import has_launch_error, one_line, why_uncheckable
 from pytest_gpulaunch.dry_run.libraries import Libraries, libraries_of
 from pytest_gpulaunch.dry_run.progress import Progress
 from pytest_gpulaunch.fixtures import OPEN_CONTEXT, uses_our_fixtures
@@ -102,12 +101,12 @@ def _settle(
         from_unittest.clear()
 
     reason = error and why_uncheckable(error)
-    unfollowed = progress.unfollowed
+    gaps = sorted(progress.unfollowed)
     if error is not None and not isinstance(error, _OUTCOMES):
-        if any(map(is_launch_error, causes(error))) and not reason:
+        if has_launch_error(error) and not reason:
             reason = _why_in_doubt(item, error, progress, follower)
         elif progress.used_fake_gpu or not (reason or uses_our_fixtures(item)):
-            unfollowed = f"what led to {one_line(error)}"
+            gaps.append(f"what led to {one_line(error)}")
             reason, error = None if progress.work.checked else reason, None
             from_unittest.clear()
     if error is not None and not reason:
@@ -120,7 +119,7 @@ def _settle(
         return False
     if follower.misfit and not uses_our_fixtures(item):
         reason = f"a dry run cannot follow {follower.misfit}"
-    checked = progress.work.checked and not reason
+    checked, unfollowed = progress.work.checked and not reason, ", ".join(gaps)
     if checked:
         reason = _checked_for(item, progress, unfollowed, follower)
     end_as_skipped(
@@ -155,16 +154,16 @@ def _error_that_counts(
     if progress.earlier_errors:
         return progress.earlier_errors.pop(0)
     if progress.has_read:
-        return None
+        # Each in a group ended an attempt of its own, such as one of Hypothesis's examples.
+        attempts = raised.exceptions if isinstance(raised, BaseExceptionGroup) else ()
+        return next(filter(has_launch_error, attempts), None)
     missed_fault = isinstance(raised, pytest.fail.Exception) and "DID NOT RAISE" in str(raised)
     if missed_fault and (DriverError.__name__ in str(raised) or nearest(item, ExpectsFault)):
         return None  # Only a kernel that runs can fault.
     return raised
 
 
-def _checked_for(
-    item: pytest.Item, progress: Progress, unfollowed: str | None, follower: Follower
-) -> str:
+def _checked_for(item: pytest.Item, progress: Progress, unfollowed: str, follower: Follower) -> str:
     unchecked = ", ".join(sorted(progress.work.unchecked))
     parts = (
         f"dry run for {machine_of(item.config).profile}",

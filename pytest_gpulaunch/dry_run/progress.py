@@ -19,7 +19,7 @@ class Progress:
     """Up to the first read."""
     has_read: bool = False
     """Or has come to what a dry run cannot follow."""
-    unfollowed: str | None = None
+    unfollowed: frozenset[str] = frozenset()
     used_fake_gpu: bool = False
     """Through torch or Triton. Any error may then come of the GPU being fake."""
     earlier_errors: list[BaseException] = field(default_factory=list)
@@ -30,7 +30,8 @@ class Progress:
     def add(self, later: "Progress") -> None:
         if not self.has_read:
             self.work |= later.work
-            self.has_read, self.unfollowed = later.has_read, later.unfollowed
+            self.has_read = later.has_read
+            self.unfollowed |= later.unfollowed
             self.used_fake_gpu |= later.used_fake_gpu
             self.earlier_errors += later.earlier_errors
 
@@ -85,6 +86,9 @@ class Watcher:
     def on_check(self) -> None:
         self._note(Progress(Work(checked=True), used_fake_gpu=True))
 
+    def on_gap(self, unfollowed: str) -> None:
+        self._note(Progress(unfollowed=frozenset([unfollowed])))
+
     def on_read(self, unfollowed: str | None = None) -> None:
         self._catch_up()
         if all(progress.has_read for progress in self._under_way):
@@ -93,7 +97,9 @@ class Watcher:
         errors = [each.value for each in compat.unittest_errors(self._item)]
         if (handled := sys.exception()) and is_escaping(handled):
             errors.append(handled)
-        self._note(Progress(has_read=True, unfollowed=unfollowed, earlier_errors=errors))
+        if unfollowed:
+            self.on_gap(unfollowed)
+        self._note(Progress(has_read=True, earlier_errors=errors))
 
     @pytest.hookimpl(wrapper=True)
     def pytest_fixture_setup(

@@ -52,7 +52,10 @@ BODIES = {
     "go()\nwith contextlib.suppress(ll.DryRunError): read()\nassert False": "checked",
     "go()\ntry: read()\nexcept Exception: pytest.skip('no')": "checked",
     "try: go(2000)\nexcept ValueError:\n    go()\n    read()": "checked",
+    "try: go(2000)\nexcept ValueError:\n    if go:\n        return read()\n    raise": "checked",
+    "try: go(2000)\nexcept ValueError:\n    if read(): pytest.skip()\n    raise": "checked",
     "go(2000); read()": "failed",
+    "try: go(2000)\nexcept ValueError: pytest.fail(str(read()))": "failed",
     "go(); assert False": "failed",
     "go()\nwith pytest.raises(KeyError): pass": "failed",
     "try: go(2000)\nfinally: read()": "failed",
@@ -78,6 +81,21 @@ def test_only_what_comes_before_the_first_read_counts(dry, project, body, expect
 def test_an_error_that_a_read_would_hide_is_the_one_shown(dry, project):
     dry("def test_it(go, read):\n    try: go(2000)\n    finally: read()")
     project.last_run.stdout.fnmatch_lines(["FAILED*LaunchConfigError*2,000*"])
+
+
+def test_an_example_that_reads_does_not_hide_anothers_bad_launch(dry):
+    results = dry("""
+        def attempts(*steps):
+            errors = []
+            for step in steps:
+                try: step()
+                except Exception as error: errors.append(error)
+            raise ExceptionGroup("as Hypothesis does", errors)
+
+        def test_unsound(go, read): attempts(lambda: go(2000), read)
+        def test_sound(go, read): attempts(go, read, read)
+    """)
+    assert list(outcomes(results).values()) == ["failed", "checked"]
 
 
 def test_a_scoped_fixture_counts_for_each_test_that_reaches_it(dry):

@@ -53,9 +53,50 @@ def copy_op(x: torch.Tensor, block: int) -> torch.Tensor:
 @functools.cache
 def config_for_this_card():
     return LARGE if torch.cuda.get_device_capability() == (8, 0) else SMALL
+
+class Platform:
+    @classmethod
+    @functools.cache
+    def is_a100(cls): return torch.cuda.get_device_capability() == (8, 0)
+
+@functools.cache
+def config_for_this_platform():
+    return LARGE if Platform.is_a100() else SMALL
+
+LIBRARY = torch.library.Library("native", "DEF")
+LIBRARY.define("copy(Tensor x) -> Tensor")
+LIBRARY.impl("copy", copy, "CUDA")
+torch.library.register_fake("native::copy", lambda x: torch.empty_like(x), lib=LIBRARY)
+
+@triton.jit
+def descriptor_kernel(x):
+    rows = tl.make_tensor_descriptor(x, [8, 8], [8, 1], [8, 8])
+    rows.store([0, 0], rows.load([0, 0]) + 1)
+"""
+CONFTEST = """
+import pytest, torch, kernels
+
+HAS_GPU = torch.cuda.is_available()
+torch.cuda.memory_allocated()
+
+@pytest.fixture(scope="session")
+def device(): return "cuda" if torch.cuda.is_available() else "cpu"
+
+@pytest.fixture(scope="session", autouse=True)
+def server(): print("the server starts")
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport():
+    report = yield
+    if torch.cuda.is_available(): torch.cuda.max_memory_allocated()
+    return report
+
+def pytest_terminal_summary(terminalreporter):
+    if HAS_GPU: terminalreporter.line(f"total: {torch.cuda.mem_get_info()[1]}")
 """
 PRELUDE = """
 import contextlib, copy as copying, pytest, torch, triton, launchlib as ll
+from hypothesis import given, settings, strategies
 from kernels import *
 
 def ones(**more):
@@ -64,6 +105,13 @@ def ones(**more):
 def scale(context, x):
     kernel = context.compile("__global__ void scale(float4* x) {}").kernel("scale")
     ll.launch(kernel, x, grid=1, block=16)
+
+def lengths():
+    return torch.tensor([3, 1, 2], device="cuda")
+
+def for_examples(test):
+    examples = given(strategies.integers(0, 100))(lambda n: test(n))
+    settings(deadline=None, database=None, derandomize=True)(examples)()
 """
 # The outcomes for an A100 and for an L4.
 BY_CARD = {
@@ -72,6 +120,17 @@ BY_CARD = {
     "matmul(mistuned)": ("checked", "failed"),
     "matmul(tuned)": ("checked", "checked"),
     "matmul(config=config_for_this_card())": ("checked", "checked"),
+    "Platform.is_a100(); matmul(config=config_for_this_platform())": ("checked", "checked"),
+    "copy(block=63 if torch.cuda.mem_get_info()[1] < 30 << 30 else 64)": ("checked", "failed"),
+    "try: matmul(config=LARGE)\nexcept Exception as error: pytest.fail(str(error))": (
+        "checked",
+        "failed",
+    ),
+    "with contextlib.suppress(triton.OutOfResources): matmul(config=LARGE)": ("checked", "checked"),
+    "try: matmul(config=LARGE)\nexcept Exception: assert torch.cuda.memory_allocated()": (
+        "checked",
+        "checked",
+    ),
     "copy(block=63 if 'L4' in torch.cuda.get_device_name() else 64)": ("checked", "failed"),
     "copy(grid=(1, 1130 * torch.cuda.get_device_properties(0).multi_processor_count - 5))": (
         "failed",
@@ -83,6 +142,11 @@ FAILED = [
     "copy(grid=(1, 65536))",
     "copy(num_warps=64)",
     "copy(num_ctas=2)",
+    "copy(grid=(100_000,), launch_cooperative_grid=True)",
+    "try: copy(block=63)\nexcept Exception: raise AssertionError('no')",
+    "try: copy(block=63)\nexcept Exception: assert False",
+    "for_examples(lambda n: copy(block=63 if n < 5 else 64).sum().item())",
+    "for_examples(lambda n: copy(block=63) if n < 5 else copy(grid=(1, 65536)))",
     "copy_op(ones(), 63)",
     "Copy.apply(ones(requires_grad=True), 63).sum().backward()",
     "try: copy(block=63)\nfinally: ones().sum().item()",
@@ -111,7 +175,26 @@ FOLLOWED = [
     "x = torch.arange(8, device='cuda'); x[2:4] = -1; x[torch.tensor([7])] = -1; copy(x + 1)\n"
     "assert (x != -1).sum().item() == 5 and x[1:3].tolist() == [1, -1]",
     "assert int(torch.tensor([3, 4]).to('cuda').cumsum(0)[-1]) == 7 == torch.tensor(7).cuda()",
+    "x = lengths(); assert x.sort().indices.tolist() == [1, 2, 0] and x.max(0).values == 3",
+    "x = lengths(); assert torch.equal(x, x) and x.to('cpu').tolist() == [3, 1, 2]",
+    "x = lengths(); assert x[x > 1].is_cuda and x[x > 1].tolist() == [3, 2]",
+    "x = lengths(); assert len(x.repeat_interleave(x)) == 6 and x.nonzero().shape == (3, 1)",
+    "assert torch.zeros(lengths().max(), device='cuda').shape == (3,)",
+    "assert torch.ones(2, 8, 4, 4).cuda(memory_format=torch.channels_last).stride(1) == 1",
+    "x = torch.ones(2, 8, 4, 4, device='cuda'); conv = torch.nn.Conv2d(8, 8, 3).cuda()\n"
+    "assert conv(x).is_contiguous() and conv(x[0, :, :, :]).is_contiguous()\n"
+    "assert conv(x.to(memory_format=torch.channels_last)).stride(1) == 1\n"
+    "y = conv.to(memory_format=torch.channels_last)(x.requires_grad_())\n"
+    "assert y.stride(1) == torch.autograd.grad(y.sum(), x)[0].stride(1) == 1",
+    "torch.cuda.reset_max_memory_allocated(); assert torch.cuda.max_memory_allocated() == 0",
+    "copy(grid=(32,), launch_cooperative_grid=True)",
+    "torch.ops.native.copy(ones())",
 ]
+# Each is `checked`, but says what it went past.
+LEFT_OUT = {
+    "copy(torch.ops.native.copy(ones())).tolist()": "the launches inside native::copy",
+    "copy(torch.ones(64))": "a CPU tensor that copy_kernel takes",
+}
 # Each ends its test, with these words in the reason.
 ENDINGS = {
     "assert torch.allclose(ones(), ones())": "",
@@ -140,6 +223,11 @@ def test_real():
 def test_wrong(): assert torch.ones(3).sum().item() == 4
 def test_device(): torch.ones(1, device=DEVICE)
 def test_tensor(): TABLE + 1
+def test_pinned(): torch.ones(1, pin_memory=DEVICE == "cuda")
+def test_fixture(device): assert device == "cpu"
+
+def test_other_words():
+    with pytest.raises(Exception, match="shape"): torch.ones(1, device=DEVICE).view(2)
 
 @pytest.mark.skipif(not torch.cuda.is_available(), reason="needs CUDA")
 def test_skipif(): import a_native_extension
@@ -180,7 +268,10 @@ def dry_run(torch, triton, tmp_path_factory):
 def suite(dry_run):
     return dry_run(
         {
-            "conftest": "import kernels",
+            "conftest": CONFTEST,
+            "test_early": "def test_it(device): assert device == 'cpu'",
+            "test_gpu_fixture": PRELUDE + "def test_0(device): assert device == 'cuda'; copy()",
+            "test_gpu_left_out": as_tests(LEFT_OUT),
             "test_gpu_cards": as_tests(BY_CARD),
             "test_gpu_failed": as_tests(FAILED),
             "test_gpu_followed": as_tests(f"{body}\ncopy(block=63)" for body in FOLLOWED),
@@ -239,7 +330,51 @@ def test_with_no_launch_before_that_it_is_skipped(suite):
 def test_other_tests_have_no_fake_gpu(suite):
     assert "PASSED test_host.py::test_real" in suite[1]
     assert "FAILED test_host.py::test_wrong" in suite[1]
-    assert suite[1].count("but is not a GPU test") == 3
+    assert suite[1].count("but is not a GPU test") == 5
+
+
+def test_a_fixture_that_asked_is_set_up_again_and_no_other(suite):
+    assert "PASSED test_early.py::test_it" in suite[1]
+    assert [each.outcome for each in results(suite, "fixture", 0)] == ["checked"] * 2
+    assert "PASSED test_host.py::test_fixture" in suite[1]
+    assert suite[1].count("the server starts") == 2  # Once for each profile.
+
+
+@pytest.mark.parametrize(("n", "body"), list(enumerate(LEFT_OUT)))
+def test_what_is_left_out_is_named(suite, n, body):
+    for each in results(suite, "left_out", n):
+        assert each.outcome == "checked"
+        assert each.reason == f"dry run for {each.profile}; cannot follow {LEFT_OUT[body]}"
+
+
+def test_an_import_is_skipped_only_if_the_fake_may_be_why_it_failed(dry_run):
+    asks = "import pytest, torch\nHAS_GPU = torch.cuda.is_available()\n"
+    files = {
+        "test_gpu_launch": "from kernels import *\ncopy(block=63)",
+        "test_gpu_name": asks + "from kernels import no_such_name",
+        "test_gpu_guarded": asks + "if HAS_GPU: import an_extension",
+        "test_gpu_after": asks
+        + "if not HAS_GPU: pytest.skip(allow_module_level=True)\nimport an_extension",
+        "test_host": "def test_it(): pass",
+    }
+    _, output = dry_run(files, "--gpu-dry-run=l4", "--continue-on-collection-errors")
+    assert "ERROR test_gpu_launch.py" in output
+    assert "ERROR test_gpu_name.py" in output
+    assert "1 passed, 2 skipped, 2 errors" in output
+
+
+def test_tritons_launcher_refuses_a_large_cluster_and_a_missing_allocator(dry_run):
+    bodies = {
+        "copy(num_ctas=2)": "checked",
+        "copy(num_ctas=16)": "checked",
+        "copy(num_ctas=32)": "failed",
+        "descriptor_kernel[1,](ones())": "failed",
+        "triton.set_allocator(lambda *_: ones()); descriptor_kernel[1,](ones())": "checked",
+    }
+    tests, output = dry_run({"test_gpu_it": as_tests(bodies)}, "--gpu-dry-run=h100")
+    assert [each.outcome for each in tests.values()] == list(bodies.values())
+    assert "has 32 blocks" in output
+    assert "triton.set_allocator" in output
 
 
 def test_an_autotuners_choice_is_not_left_for_a_real_run(suite, dry_run):
