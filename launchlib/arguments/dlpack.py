@@ -43,6 +43,11 @@ class VersionedTensor(ctypes.Structure):
     )
 
 
+def is_array(value: object) -> bool:
+    """From NumPy 2.6, its scalars export themselves too."""
+    return hasattr(type(value), "__dlpack__") and not isinstance(value, np.generic)
+
+
 def _python_api(name: str, result: Any, *arguments: Any) -> Callable[..., Any]:
     # A private prototype: setting argtypes on ctypes.pythonapi would affect other libraries.
     return ctypes.PYFUNCTYPE(result, *arguments)((name, ctypes.pythonapi))

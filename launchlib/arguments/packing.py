@@ -7,7 +7,7 @@ from typing import Any, final
 
 import numpy as np
 
-from launchlib.arguments import records
+from launchlib.arguments import dlpack, records
 from launchlib.arguments.members import Members
 from launchlib.arguments.pointers import Converter, Uses, pointer_converter
 from launchlib.arguments.protocols import Pointer
@@ -39,7 +39,7 @@ def _encoder(ctype: CType) -> Encoder:
 def _is_pointer_like(value: object) -> bool:
     if value is None or isinstance(value, Pointer | ctypes.c_void_p):
         return True
-    if hasattr(type(value), "__dlpack__"):
+    if dlpack.is_array(value):
         # A NumPy scalar or record may come as an array with one element.
         return not hasattr(value, "__array_interface__") or getattr(value, "ndim", 0) > 0
     return hasattr(value, "__cuda_array_interface__")

@@ -3,6 +3,7 @@
 import operator
 from typing import Protocol, final, runtime_checkable
 
+from launchlib.arguments import dlpack
 from launchlib.errors import KernelArgumentError
 
 
@@ -31,8 +32,7 @@ class Pointer:
     def __init__(self, target: object) -> None:
         if type(target).__name__ == "CUdeviceptr":
             target = int(target)  # type: ignore[call-overload]
-        is_array = hasattr(type(target), "__dlpack__")
-        if hasattr(type(target), "__index__") and not is_array:
+        if hasattr(type(target), "__index__") and not dlpack.is_array(target):
             address = operator.index(target)  # type: ignore[arg-type]
             if isinstance(target, bool) or not 0 <= address < 2**64:
                 raise KernelArgumentError(

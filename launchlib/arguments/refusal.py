@@ -7,6 +7,8 @@ import sys
 
 import numpy as np
 
+from launchlib.arguments import dlpack
+
 
 class Refusal(Exception):  # noqa: N818
     """Raised by a converter. The packer adds the kernel, the position and the C type."""
@@ -61,7 +63,7 @@ _dtype_text = functools.lru_cache(256)(str)
 def describe_argument(value: object) -> str:
     """For a list of arguments, in which an array shows its dtype and shape."""
     shape = getattr(value, "shape", None)
-    if isinstance(shape, tuple) and hasattr(value, "__dlpack__"):
+    if isinstance(shape, tuple) and dlpack.is_array(value):
         dtype = getattr(value, "dtype", "")
         text = _dtype_text(dtype) if isinstance(dtype, np.dtype) else dtype
         return f"{type_name(value)} {text}{list(shape)}"

@@ -107,7 +107,7 @@ def read_foreign(value: Any, stream: int) -> ArrayView | None:
     is_numpy = isinstance(value, np.ndarray)
     try:
         # DLPack has no record types, and NumPy's export of managed memory would say "host".
-        if hasattr(type(value), "__dlpack__") and _record_dtype(value) is None and not is_numpy:
+        if dlpack.is_array(value) and _record_dtype(value) is None and not is_numpy:
             return _with_memory(_read_dlpack(value, stream))
         if (interface := getattr(value, "__cuda_array_interface__", None)) is not None:
             return _with_memory(_read_interface(value, interface))

@@ -237,3 +237,8 @@ def test_cudas_own_classes_are_numbers(ctx):
     assert packer.pack([b"\x38", 1 + 2j], Uses(None, 0)) == b"\x38" + struct.pack("<2f", 1, 2)
     with pytest.raises(ll.KernelArgumentError, match=r"ml_dtypes\.float8_e4m3fn"):
         packer.pack([1.0, 0], Uses(None, 0))
+
+
+def test_a_numpy_scalar_is_no_array_to_a_pointer(pack):
+    with pytest.raises(ll.KernelArgumentError, match=r"(?s)numpy.float32 1.5.*order of the arg"):
+        pack("float*", np.float32(1.5))
