@@ -50,7 +50,8 @@ class Ending:
 class _SessionEnd:
     def __init__(self, config: pytest.Config) -> None:
         self._config = config
-        self._start_up = (config.stash[STARTED], time.time())
+        # A file that a conftest made right after the start can be dated a tick before it.
+        self._start_up = (config.stash[STARTED] - FILE_CLOCK_TICK, time.time())
         self._ending_since = 0.0
         self._alone_until = math.inf
         """When another process began to run the tests."""

@@ -126,3 +126,16 @@ def test_a_conftest_that_judges_the_parents_report_can_fail_the_run(suite, failu
     """)
     suite.tests("def test_it(stream): pass")
     assert suite.run("--gpu-isolate=always", "--junitxml=out.xml").returncode == 1
+
+
+def test_a_file_dated_just_before_the_start_by_a_coarse_clock_is_the_runs_own(suite):
+    suite.pytester.makeconftest("""
+        import os
+        from pytest_gpulaunch.session import STARTED
+        def pytest_configure(config):
+            open(name := f"lock{os.getpid()}", "w").close()
+            config.stash[STARTED] = os.stat(name).st_ctime + 0.003
+        def pytest_unconfigure(): os.remove(f"lock{os.getpid()}")
+    """)
+    suite.tests("def test_a(cuda_context): run(cuda_context, 'fault')\ndef test_b(stream): pass")
+    assert (suite.run().stderr, list(suite.path.glob("lock*"))) == ("", [])
