@@ -77,6 +77,10 @@ def fixture_finalizers(fixture: pytest.FixtureDef[Any]) -> object:
     return getattr(fixture, "_finalizers", None)
 
 
+def tear_down_fixture(fixture: pytest.FixtureDef[Any], request: Any) -> None:
+    fixture.finish(request)
+
+
 def hidden_fixture_names(item: pytest.Item) -> set[str]:
     """Before pytest 9, a test's fixture names lack those that an overridden fixture asks for."""
     if pytest.version_tuple >= (9,) or not isinstance(item, pytest.Function):

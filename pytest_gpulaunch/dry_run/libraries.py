@@ -114,7 +114,7 @@ class Libraries:
 
     def _finish(self, fixture: pytest.FixtureDef[Any], request: Any) -> None:
         if fixture in self._asked:
-            fixture.finish(request)
+            compat.tear_down_fixture(fixture, request)
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_sessionfinish(self, session: pytest.Session) -> None:

@@ -100,18 +100,20 @@ def _blocks(reference: Reader, stats: Statistics) -> Iterator[Block]:
     return (Block(reference, index, stats.highest_fill) for index in block_indices(reference.shape))
 
 
-def _statistics(
-    reference: Reader, baseline: Reader | None, precision: Precision, fill: float | None = None
-) -> Statistics:
-    stats, finder = Statistics(fill), MaskFinder()
-    for block in _blocks(reference, stats):
-        finder.add(block)
-        stats.add_reference(block)
-        if baseline:
-            stats.add_baseline(block, baseline.read(block.index), precision)
+def _statistics(reference: Reader, baseline: Reader | None, precision: Precision) -> Statistics:
+    def gather(stats: Statistics, finder: MaskFinder | None = None) -> Statistics:
+        for block in _blocks(reference, stats):
+            if finder:
+                finder.add(block)
+            stats.add_reference(block)
+            if baseline:
+                stats.add_baseline(block, baseline.read(block.index), precision)
+        return stats
+
     # Only the whole array shows what its fill is, and few have one.
-    found = finder.highest_fill()
-    return stats if found == fill else _statistics(reference, baseline, precision, found)
+    stats = gather(Statistics(None), finder := MaskFinder())
+    fill = finder.highest_fill()
+    return stats if fill is None else gather(Statistics(fill))
 
 
 def _compare(actual: Reader, reference: Reader, tolerance: Tolerance) -> str | None:

@@ -76,7 +76,7 @@ def test_what_a_conftest_makes_and_cleans_up_is_made_for_each_child(suite):
 
 
 MADE_IF_MISSING = """
-import atexit, os, shutil, subprocess
+import atexit, os, shutil
 if not os.path.isdir("work"): os.mkdir("work")
 """
 START_UPS = {
