@@ -72,8 +72,17 @@ class Fork:
             try:
                 self.returncode, self.is_reaped = self._snapshot.receive(), True
             except (EOFError, ConnectionError):
-                self.returncode = -signal.SIGKILL
+                self._watch_orphan(seconds)
         return self.returncode
+
+    def _watch_orphan(self, seconds: float) -> None:
+        """The snapshot was killed. This one may live on, but its exit status is lost."""
+        deadline = time.monotonic() + seconds
+        while Path(f"/proc/{self.pid}/exe").exists():  # A zombie has none.
+            if time.monotonic() >= deadline:
+                return
+            time.sleep(_NAP_SECONDS)
+        self.returncode = -signal.SIGKILL
 
     def wait(self, timeout: float) -> int:
         if (code := self.poll(timeout)) is None:

@@ -176,6 +176,24 @@ def test_forks_crash_time_out_and_are_covered_as_other_children_are(suite):
     )
 
 
+def test_a_fork_goes_on_if_its_snapshot_is_killed(suite):
+    suite.tests("""
+        IMPORTED_IN = os.getpid()
+        @expects_device_fault
+        @pytest.mark.parametrize("n", range(2))
+        def test_fault(cuda_context, n): run(cuda_context, "fault")
+        def test_sound(stream):
+            assert IMPORTED_IN != os.getpid()
+            os.kill(os.getppid(), 9)  # As the kernel may, when memory runs out.
+            time.sleep(0.5)
+        def test_bad(): os._exit(3)
+        def test_afresh(stream): assert IMPORTED_IN == os.getpid()
+    """)
+    result = suite.run()
+    result.pytest.assert_outcomes(passed=4, failed=1)
+    result.pytest.stdout.fnmatch_lines(["FAILED*test_bad*"])
+
+
 @pytest.mark.parametrize("ending", ["pass", "os.kill(RUN, 9); time.sleep(200)"])
 def test_neither_the_snapshot_nor_a_folder_outlives_the_run(suite, tmp_path, ending):
     os.mkfifo(suite.path / "held")
