@@ -75,7 +75,7 @@ def newest(session: nox.Session) -> None:
 
 @nox.session(venv_params=["--seed"])
 def interop(session: nox.Session) -> None:
-    """The tests that need the real torch and Triton, from a wheel installed beside them."""
+    """The tests that need the real torch, Triton or JAX, from a wheel installed beside them."""
     _pip_install(session, _package(session, "wheel", "cu13"), *_group("interop"))
     _uv_install(session, *_group("test"))
     _copy("tests", "pyproject.toml")

@@ -1,4 +1,4 @@
-"""Tests with the real torch and Triton, and no GPU. `nox -s interop` installs both."""
+"""Tests with the real torch, Triton and JAX, and no GPU. `nox -s interop` installs them."""
 
 import pytest
 

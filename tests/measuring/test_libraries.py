@@ -1,12 +1,10 @@
-"""`assert_matches` on each library's arrays. tests/interop has torch's."""
+"""`assert_matches` on launchlib's arrays. tests/interop has torch's and JAX's."""
 
 import numpy as np
 import pytest
 
 import launchlib as ll
 from pytest_gpulaunch import assert_matches
-
-REFERENCE = np.random.default_rng(0).standard_normal((30, 40))
 
 
 def compare_device_arrays():
@@ -36,14 +34,3 @@ def test_it_is_a_read_in_a_dry_run_where_shapes_are_still_checked(project, compi
     """)
     results = project.results("--gpu-dry-run=h100")
     assert [each.outcome for each in results.values()] == ["checked", "checked", "failed"]
-
-
-@pytest.mark.parametrize("dtype", ["float32", "bfloat16", "float8_e4m3fn", "float8_e5m2"])
-def test_jaxs_arrays(dtype):
-    jax = pytest.importorskip("jax")
-    with jax.default_device(jax.devices("cpu")[0]):
-        sound = jax.numpy.asarray(REFERENCE, dtype)
-        assert_matches(sound, REFERENCE)
-        assert_matches(np.asarray(sound).T, REFERENCE.T, baseline=sound.T)
-        with pytest.raises(AssertionError, match=r"all in row 3 .*\n.*all are zeros"):
-            assert_matches(sound.at[3].set(0), REFERENCE)
