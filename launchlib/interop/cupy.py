@@ -40,8 +40,8 @@ class CuPy(Library):
         return self.stream_reader()(device)
 
     def is_capturing(self) -> bool:
-        cupy = self.module
-        return cupy is not None and cupy.cuda.get_current_stream().is_capturing() is True
+        stream = self.module and self.module.cuda.get_current_stream()
+        return bool(stream and stream.ptr and stream.is_capturing() is True)
 
     def bytes_in_use(self) -> int:
         guarded = getattr(self.module.get_default_memory_pool(), "guarded_bytes", int)

@@ -95,7 +95,10 @@ class Library:
         raise NotImplementedError
 
     def is_capturing(self) -> bool:
-        """Whether it has a graph capture open. After a fault this may raise."""
+        """Whether it has a graph capture open. After a fault this may raise.
+
+        The default stream cannot be captured, and asking about it would make a context current.
+        """
         return False
 
     def usual_capture_stream(self) -> int:

@@ -115,7 +115,9 @@ class Torch(Library):
 
     def is_capturing(self) -> bool:
         cuda = self.module and self.module.cuda
-        return bool(cuda and cuda.is_initialized() and cuda.is_current_stream_capturing() is True)
+        if not (cuda and cuda.is_initialized() and self.stream_reader()(cuda.current_device())):
+            return False
+        return cuda.is_current_stream_capturing() is True
 
     def has_device_threads(self) -> bool:
         # NCCL's watchdog polls events.

@@ -9,6 +9,7 @@ import pytest
 @pytest.mark.parametrize(
     ("name", "arguments"),
     [
+        ("current_device", ()),
         ("device_count", ()),
         ("is_current_stream_capturing", ()),
         ("is_initialized", ()),

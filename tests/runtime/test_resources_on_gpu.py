@@ -47,7 +47,10 @@ def test_events_time_a_kernel(cuda_context, stream):
     assert stream.query()
 
 
-def test_with_restores_the_previous_context():
+@pytest.mark.parametrize("beside", ["numpy", "torch", "cupy"])
+def test_with_restores_the_previous_context(beside):
+    pytest.importorskip(beside).ones(1, **({"device": "cuda"} if beside == "torch" else {}))
+
     def current():
         return int(call(load_driver().cuCtxGetCurrent) or 0)
 

@@ -95,6 +95,7 @@ def install():
             _cuda_getCurrentRawStream=lambda device: current.ptr,
         ),
         cuda=namespace(
+            current_device=lambda: 0,
             current_stream=_Stream,
             is_initialized=lambda: True,
             is_current_stream_capturing=lambda: current.capturing,
