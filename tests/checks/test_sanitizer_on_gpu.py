@@ -1,9 +1,12 @@
 """compute-sanitizer under torch and CuPy, with nothing set by hand."""
 
+import subprocess
 from importlib.util import find_spec
 
 import pytest
 
+from launchlib.compiler import nvcc
+from launchlib.compiler.unit import NoCompilerError
 from launchlib.harness.sanitizer import find_sanitizer
 from pytest_gpulaunch import requires_gpu
 
@@ -78,3 +81,32 @@ def test_second(): assert made[0]() is None
 def test_the_tool_keeps_no_finished_tests_arrays(pytester, run_with, flags):
     run = run_with(pytester.runpytest_subprocess, LOCAL_ARRAY, "--gpu-sanitize=memcheck", *flags)
     run.result.assert_outcomes(passed=2)
+
+
+EXTENSION = """
+__global__ void nothing() {}
+extern "C" int start(int threads, int checks) {
+    nothing<<<1, threads>>>();
+    return checks ? cudaGetLastError() : 0;
+}
+"""
+CALLS = """
+import ctypes
+start = ctypes.CDLL("./extension.so").start
+def test_sound(cuda_context): assert start(32, 1) == 0
+def test_refused_and_checked(cuda_context): assert start(2048, 1) != 0
+def test_bad_refused(cuda_context): start(2048, 0)
+"""
+
+
+def test_a_refused_launch_is_a_finding_if_nothing_checked(pytester, run_with):
+    try:
+        build = [nvcc.executable(), "-shared", "-Xcompiler=-fPIC", "-arch=native"]
+    except NoCompilerError:
+        pytest.skip("needs nvcc")
+    source = pytester.makefile(".cu", extension=EXTENSION)
+    subprocess.run([*build, "-o", source.with_suffix(".so"), source], check=True)
+    run = run_with(pytester.runpytest_subprocess, CALLS, "--gpu-sanitize=memcheck")
+    run.assert_only_bad_tests_fail()
+    (text,) = map(run.text, run.failures)
+    assert "in extension.so was refused, and nothing checked" in text
