@@ -40,7 +40,9 @@ def main() -> None:
     parser.add_argument("--flags", action="append", required=True, help="for one run each")
     parser.add_argument("arguments", nargs="*", help="pytest's, for every run")
     options = parser.parse_args()
-    plain_seconds, plain, _ = run(["-p", "no:gpulaunch", *options.arguments])
+    plain_seconds, plain, output = run(["-p", "no:gpulaunch", *options.arguments])
+    if "passed" not in plain.values():
+        sys.exit(f"{output}No test passes under plain pytest, so there is nothing to compare.")
     rows = [["plain pytest", plain_seconds, 1, dict(Counter(plain.values())), 0]]
     for flags in options.flags:
         seconds, outcomes, output = run([*shlex.split(flags), *options.arguments])

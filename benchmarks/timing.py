@@ -24,7 +24,7 @@ from launchlib.capability.report import read_report
 MICROSECONDS, AT_MOST = 20, 1.02
 CASES = {"against itself": 1, "5% more work": 1.05}
 HEADERS = ["", "Timer", "Runs", "Failed", "Undecided", "Median ratio", "Middle 90%", "Range"]
-HEADERS += ["Median s", "Most s"]
+HEADERS += ["Median s", "95% within, s", "Most s"]
 
 
 class Trial:
@@ -73,7 +73,7 @@ def by_do_bench(kernel, baseline):
 def figures(ratios, seconds):
     least, low, median, high, most = np.percentile(ratios, [0, 5, 50, 95, 100])
     spreads = [f"{median:.4f}", f"{low:.4f} to {high:.4f}", f"{least:.4f} to {most:.4f}"]
-    return [*spreads, f"{statistics.median(seconds):.3f}", f"{max(seconds):.3f}"]
+    return [*spreads, *(f"{each:.3f}" for each in np.percentile(seconds, [50, 95, 100]))]
 
 
 def main():
