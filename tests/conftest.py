@@ -5,6 +5,7 @@ from pathlib import Path
 
 import pytest
 from hypothesis import settings
+from own_process import pytest_pyfunc_call  # noqa: F401 (a hook)
 from project import compiler_loaded, project  # noqa: F401 (fixtures)
 from standin.fixtures import standin  # noqa: F401
 from suite import suite  # noqa: F401

@@ -1,5 +1,4 @@
 import gc
-import os
 import weakref
 
 import numpy as np
@@ -206,8 +205,8 @@ def test_cupy_records(cuda_context, module):
         ll.launch(module.kernel("loose"), x, x, x, x.view("f8,f8"), out, grid=1, block=1)
 
 
-def test_jax_arrays_are_read_only(cuda_context, saxpy, monkeypatch):
-    monkeypatch.setitem(os.environ, "XLA_PYTHON_CLIENT_PREALLOCATE", "false")
+@pytest.mark.starts_jax
+def test_jax_arrays_are_read_only(cuda_context, saxpy):
     jnp = pytest.importorskip("jax.numpy")
     x, out = jnp.asarray(X) * 2, cuda_context.zeros(N, "f4")
     saxpy(2.0, x, x, out, N)

@@ -9,7 +9,8 @@ REFERENCE = np.random.default_rng(0).standard_normal((30, 40))
 
 
 @pytest.mark.parametrize("dtype", ["float32", "bfloat16", "float8_e4m3fn", "float8_e5m2"])
-def test_jaxs_arrays(dtype):
+def test_jaxs_arrays(dtype, monkeypatch):
+    monkeypatch.setenv("JAX_PLATFORMS", "cpu")  # Or it would start on any GPU as well.
     jax = pytest.importorskip("jax")
     with jax.default_device(jax.devices("cpu")[0]):
         sound = jax.numpy.asarray(REFERENCE, dtype)

@@ -102,8 +102,8 @@ def test_cupy(gpu_kernels):
     assert ran.names == ["cupy_add__float32_float32_float32"]
 
 
-def test_jax(gpu_kernels, monkeypatch):
-    monkeypatch.setenv("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
+@pytest.mark.starts_jax
+def test_jax(gpu_kernels):
     jax = pytest.importorskip("jax")
     if jax.default_backend() != "gpu":
         pytest.skip("this JAX has no GPU")

@@ -55,8 +55,8 @@ def test_cupys_arrays(cuda_context):
         assert_matches(sound[::-1], REFERENCE)
 
 
-def test_jaxs_arrays(monkeypatch):
-    monkeypatch.setenv("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
+@pytest.mark.starts_jax
+def test_jaxs_arrays():
     jax = pytest.importorskip("jax")
     if jax.default_backend() != "gpu":
         pytest.skip("this JAX has no GPU")

@@ -154,8 +154,8 @@ def test_cupy(gpu_timer):
 
 
 @by_cupti
-def test_jax(gpu_timer, monkeypatch):
-    monkeypatch.setenv("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
+@pytest.mark.starts_jax
+def test_jax(gpu_timer):
     jax = pytest.importorskip("jax")
     if jax.default_backend() != "gpu":
         pytest.skip("this JAX has no GPU")

@@ -238,8 +238,8 @@ def test_torchs_narrow_integers_are_not_bytes(module, torch):
 
 
 @pytest.mark.parametrize("convert", ["asarray", "array"])
-def test_jax_keeps_an_array_that_it_was_given(cuda_context, convert, monkeypatch):
-    monkeypatch.setenv("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
+@pytest.mark.starts_jax
+def test_jax_keeps_an_array_that_it_was_given(cuda_context, convert):
     jnp = pytest.importorskip("jax.numpy")
     with cuda_context.to_device(np.full(1024, 3, "f4")) as x:
         theirs = getattr(jnp, convert)(x)
