@@ -79,6 +79,8 @@ class Inheritance:
         self._harmless = {_identity(Path(each).stat()) for each in _STATELESS}
         self._harmless |= set(map(_identity, open_files().values()))
         self._reached_out = False
+        self.is_paused = False
+        """While a snapshot is taken, which runs libraries' fork handlers on the project's stack."""
 
     def allow_capture_files(self) -> None:
         """Call it once pytest has opened them. It empties them after each use."""
@@ -104,7 +106,8 @@ class Inheritance:
 
         def getpid() -> int:
             # A library's object that notes its process may refuse a fork, as a `FileLock` does.
-            self._reached_out |= _is_installed(_caller()) and _on_whose_behalf() == "project"
+            if not self.is_paused and _is_installed(_caller()):
+                self._reached_out |= _on_whose_behalf() == "project"
             return real_getpid()
 
         patch(atexit, "register", register)

@@ -40,7 +40,7 @@ class Snapshots:
         """The copy's process id, and the pipe on which it waits to hear that it is kept."""
         self._unseeded = random.getstate()
         self._due = float("inf")
-        self._busy = self._stopped = False
+        self._stopped = False
         self._hook: Any = functools.partial(self._audit)
         sys.addaudithook(self._hook)
         self._patches = pytest.MonkeyPatch()
@@ -64,7 +64,7 @@ class Snapshots:
         return False
 
     def _audit(self, event: str, args: tuple[Any, ...]) -> None:
-        if event not in _EVENTS or self._busy:
+        if event not in _EVENTS or self.inheritance.is_paused:
             return
         if event not in _MOMENTS:
             try:
@@ -85,13 +85,14 @@ class Snapshots:
         """Returns true in a later child."""
         if self._stopped or threading.active_count() > 1:
             return False
-        self._busy = True
+        self.inheritance.is_paused = True
         try:
             is_shareable = self.inheritance.can_be_shared()
             link = self._fork() if is_shareable else None
         except OSError:  # No memory or processes to spare. The next child can start afresh.
             link = None
-        self._busy, self._due = False, time.monotonic() + _INTERVAL_SECONDS
+        self.inheritance.is_paused = False
+        self._due = time.monotonic() + _INTERVAL_SECONDS
         if link:
             self._latest = None
             self._stop()

@@ -176,6 +176,18 @@ def test_forks_crash_time_out_and_are_covered_as_other_children_are(suite):
     )
 
 
+def test_what_a_library_does_as_the_snapshot_is_taken_is_not_the_projects_doing(suite):
+    (installed := suite.path / "site-packages").mkdir()
+    (installed / "locks.py").write_text(
+        "import os, time\nos.register_at_fork(before=lambda: os.getpid())\ntime.sleep(0.3)"
+    )
+    suite.pytester.makepyfile(later="")
+    suite.pytester.makeconftest("import sys; sys.path.append('site-packages'); import locks, later")
+    storm(suite, "IMPORTED_IN = os.getpid()", "note(IMPORTED_IN)")
+    suite.run().pytest.assert_outcomes(passed=4)
+    assert importers(suite) == [0, 1, 1, 1]
+
+
 def test_a_fork_goes_on_if_its_snapshot_is_killed(suite):
     suite.tests("""
         IMPORTED_IN = os.getpid()
